@@ -1,0 +1,61 @@
+"""The command line: choose sections, run them, save the figures."""
+
+import argparse
+import importlib
+import json
+import os
+import pkgutil
+import platform
+import sys
+from dataclasses import asdict
+from importlib.metadata import packages_distributions, version
+from pathlib import Path
+
+from benchmarks.harness import Report
+
+
+def section_names():
+    modules = pkgutil.iter_modules([str(Path(__file__).parent)])
+    return [each.name for each in modules if each.name != "harness" and each.name[0] != "_"]
+
+
+def describe_machine():
+    """The hardware, and the version of every package that the run imported."""
+    owners = packages_distributions()
+    imported = {name for module in owners.keys() & sys.modules.keys() for name in owners[module]}
+    return {
+        "platform": platform.platform(),
+        "cores": os.cpu_count(),
+        "python": platform.python_version(),
+        "packages": {name: version(name) for name in sorted(imported)},
+    }
+
+
+def main():
+    known = section_names()
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("sections", nargs="*", metavar="section", help=", ".join(known))
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
+    parser.add_argument("--quick", action="store_true", help="small inputs: a check that it runs")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.sections) - set(known):
+        parser.error(f"no section is called {', '.join(unknown)}; choose from {', '.join(known)}")
+
+    rows = []
+    for name in arguments.sections or known:
+        section = importlib.import_module(f"benchmarks.{name}")
+        if arguments.sections or getattr(section, "DEFAULT", True):
+            print(f"\n{name}", flush=True)
+            report = Report(name, quick=arguments.quick)
+            section.run(report)
+            rows += report.rows
+
+    judged = [row.met for row in rows if row.met is not None]
+    print(f"\n{sum(judged)} of {len(judged)} targets met")
+    if arguments.json:
+        figures = {"machine": describe_machine(), "rows": [asdict(row) for row in rows]}
+        arguments.json.write_text(json.dumps(figures, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
