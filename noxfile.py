@@ -1,0 +1,81 @@
+"""`nox` runs every check that needs no GPU. `nox -s torch -- -k gradient` narrows it."""
+
+import nox
+
+nox.needs_version = ">=2026.12.24"
+nox.options.allow_parallel = True
+nox.options.parallel = "auto"
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+
+
+def install(session, group, *others, extras=""):
+    """Install the project and a dependency group. Only modules that get imported are compiled."""
+    project = f".[{extras}]" if extras else "."
+    packages = nox.project.dependency_groups(PROJECT, group)
+    session.install("--no-compile", "--editable", project, *packages, *others)
+
+
+def test(session, backends, *options):
+    session.run("pytest", "-q", f"--backend={backends}", *options, *session.posargs)
+
+
+# The longest sessions come first, so that the cores finish together.
+
+
+@nox.session
+def jax(session):
+    """JAX, with x64 off and on."""
+    install(session, "test-jax", extras="jax")
+    test(session, "jax,jax-x64")
+
+
+@nox.session
+def torch(session):
+    """PyTorch on the CPU, on the portable and compiled engines."""
+    install(session, "test-torch", extras="fast,torch")
+    test(session, "torch")
+
+
+@nox.session
+def numpy(session):
+    """NumPy with the compiled engine, beside Numba and the data frame libraries."""
+    install(session, "test-numpy", extras="fast,plot")
+    test(session, "numpy")
+
+
+@nox.session
+def strict(session):
+    """array-api-strict, which allows only the standard, on each kind of device that it mimics."""
+    install(session, "test-strict")
+    test(session, "strict,strict-device1,strict-no-float64,strict-no-x64")
+
+
+@nox.session
+def oldest(session):
+    """NumPy with the required dependencies alone, at their oldest supported versions."""
+    pins = [each.replace(">=", "==") for each in PROJECT["project"]["dependencies"]]
+    install(session, "test", *pins)
+    test(session, "numpy", "--installed-only")
+
+
+@nox.session
+def lint(session):
+    """ruff on everything, and strict mypy on the package."""
+    install(session, "lint", extras="fast")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+
+
+@nox.session(default=False, allow_parallel=False, venv_backend="none")
+def cuda(session):
+    """The tests and the benchmark on a GPU, with the CuPy, PyTorch and JAX already installed."""
+    session.run("python", "-m", "tests.cuda.run_on_gpu", *session.posargs)
+
+
+@nox.session(default=False, allow_parallel=False)
+def benchmark(session):
+    """xpmetrics beside its peers. `nox -s benchmark -- core --json FILE` runs one section."""
+    install(session, "benchmark", extras="fast,jax,torch")
+    session.run("python", "-m", "benchmarks", *session.posargs)

@@ -1,0 +1,101 @@
+"""The promised accuracy on data chosen to break it, against 60-digit arithmetic."""
+
+import numpy as np
+import pytest
+
+import xpmetrics as xpm
+from tests.support.oracle import assert_scores, bind_all, check_rows
+from tests.support.reference import GENERAL, sample
+
+SIZE = 37  # that of the table's other tests, whose compiled functions then serve these too
+MOMENTS = [
+    row
+    for row in GENERAL
+    if str(row) in ("mse", "bias", "error_std", "r2", "explained_variance", "pearson", "mape")
+]
+
+
+def hard_data(float64):
+    """Named pairs of truth and prediction, as far out as the accuracy is promised."""
+    t, p = sample(np.random.default_rng(0), SIZE)
+    largest, offset, near = (1e139, 1.7e9, 1e-11) if float64 else (1e11, 1e5, 1e-5)
+    first = np.arange(SIZE) == 0
+    decades = np.logspace(-0.5, 0.5, SIZE) ** np.log10(largest)
+    return {
+        "huge": (t * largest, p * largest),
+        "tiny": (t / largest, p / largest),
+        "every magnitude": (t * decades, p * decades),
+        "offset": (t + offset, p + offset),
+        "biased": (t, p + offset),
+        "nearly perfect": (t, t + near * (p - t)),
+        "nearly proportional": (t, 3 * t + near * p),
+        "far below": (t, p / offset**2),
+        "far above": (t / offset**2, p),
+        "outlier first": (np.where(first, offset, t), np.where(first, offset, p)),
+        "small first, on an offset": (np.where(first, 1, t + offset), p + offset),
+        "constant truth": (np.full(SIZE, 0.1), p),
+        "constant prediction": (t, np.full(SIZE, 0.1)),
+        "errors of each size": (t, t * np.exp(np.logspace(-6, 1, SIZE) * (-1) ** np.arange(SIZE))),
+    }
+
+
+@pytest.mark.parametrize("kind", hard_data(float64=True))
+def test_hard_data(backend, engine, kind):
+    check_rows(backend, GENERAL, *hard_data(backend.float64)[kind])
+
+
+@pytest.mark.parametrize("magnitude", [1e-11, 1e11])
+def test_float32_at_the_ends_of_its_promise(backend, engine, magnitude, rng):
+    t, p = sample(rng, SIZE)
+    check_rows(backend, GENERAL, t * magnitude, p * magnitude, dtype="float32")
+
+
+@pytest.mark.parametrize("error", [1e-7, 1e-4, 3e-3, 0.02, 0.09, 0.3, 0.9, 12, 800])
+def test_errors_of_one_size(backend, engine, error, rng):
+    """Series and their closed forms must both hold where one takes over from the other."""
+    t, _ = sample(rng, SIZE)
+    check_rows(backend, GENERAL, t, t * (1 + error))
+    check_rows(backend, GENERAL, t + error, t)
+
+
+@pytest.mark.parametrize("factor", [2.0**-30, 2.0**30])
+def test_the_size_of_the_weights_does_not_matter(backend, engine, factor, rng):
+    weights = rng.integers(1, 100, SIZE) * factor
+    check_rows(backend, MOMENTS, *sample(rng, SIZE), weights=weights)
+
+
+@pytest.mark.parametrize("weight", [0, 2.0**-70])
+def test_an_outlier_of_little_weight_comes_first(backend, engine, weight, rng):
+    t, p = sample(rng, SIZE)
+    t[0], p[0] = 1e9, -1e9
+    check_rows(backend, MOMENTS, t, p, weights=np.array([weight] + [1.0] * (SIZE - 1)))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [((2**20 + 77,), None), ((2**19 + 5, 2), 0), ((2, 2**19 + 5), 1), ((15, 15, 15), (0, 1, 2))],
+    ids=str,
+)
+@pytest.mark.parametrize("first", ["typical", "outlier"])
+def test_long_sums(backend, engine, shape, axis, first, rng):
+    """A few values, many times over, have the exact score of those values weighted by count."""
+    offset = 1.7e9 if backend.float64 else 1e4
+    t, p = (backend.stored(x + offset) for x in sample(rng, SIZE))
+    if first == "outlier":
+        t[0] = p[0] = 1.0
+    columns = len(shape) == 2
+    picks = rng.integers(1, SIZE, shape[axis] if columns else shape)
+    picks.flat[0] = 0
+    weights = np.bincount(picks.ravel(), minlength=SIZE)
+    if columns:
+        picks = np.stack([picks, picks], axis=1 - axis)
+    truth, prediction = backend.asarray(t[picks]), backend.asarray(p[picks])
+    scores = xpm.evaluate(truth, prediction, bind_all(backend, MOMENTS), axis=axis)
+    if columns:
+        t, p, weights = np.stack([t, t]), np.stack([p, p]), weights[None]
+    assert_scores(backend, scores, MOMENTS, t, p, weights=weights, axis=-1)
+
+
+def test_count_passes_the_last_float32_integer(backend, engine):
+    t = backend.asarray(np.zeros(2**24 + 2**12, np.uint8))
+    backend.assert_close(xpm.count(t, t, mask=t == 0), 2**24 + 2**12)

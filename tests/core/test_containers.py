@@ -1,0 +1,194 @@
+"""Data as users hold it: lists, masked arrays, data frames and labelled arrays."""
+
+from importlib import import_module
+
+import numpy as np
+import pytest
+
+import xpmetrics as xpm
+from tests.support import BACKENDS
+
+assert_close = BACKENDS["numpy"].assert_close
+
+
+@pytest.fixture
+def pd():
+    return import_module("pandas")
+
+
+@pytest.fixture
+def pl():
+    return import_module("polars")
+
+
+@pytest.fixture
+def xr():
+    return import_module("xarray")
+
+
+def test_python_sequences():
+    assert_close(xpm.mse([1, 2, 3], (1.0, 2.0, 6.0), weights=range(3), mask=[0, 1, 1]), 6)
+    assert_close(xpm.mse([[1, 2], [3, 4]], [[1, 2], [3, 6]], axis=0), [0, 2])
+    assert_close(xpm.mse(1, 3.0), 4)
+
+
+@pytest.mark.parametrize("host", [list, np.array])
+def test_host_data_follows_the_device_array(backend, engine, host):
+    on_device = backend.asarray([1.0, 2.0, 6.0])
+    keywords = {"weights": host([0.0, 1.0, 2.0]), "mask": host([True, True, True])}
+    backend.assert_close(xpm.mse(host([1.0, 2.0, 3.0]), on_device, **keywords), 6)
+    backend.assert_close(xpm.mse(on_device, host([1, 2, 3]), sample_weight=host([0, 1, 2])), 6)
+
+
+@pytest.mark.parametrize(
+    "host",
+    [
+        np.array([3.0, 2.0, 1.0])[::-1],
+        np.array([1, 2, 3], ">f8"),
+        np.frombuffer(np.array([1.0, 2.0, 3.0]).tobytes()),
+    ],
+    ids=["reversed", "big-endian", "read-only"],
+)
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_odd_host_arrays_follow_too(backend, host):
+    backend.assert_close(xpm.mse(host, backend.asarray([1.0, 2.0, 6.0])), 3)
+
+
+def test_a_list_is_not_rounded_to_the_frameworks_default_dtype(backend):
+    backend.assert_close(xpm.mae([0.1], backend.asarray([0.0])), 0.1)
+
+
+@pytest.mark.backends(int64=False)
+def test_a_host_integer_that_does_not_fit_the_device(backend):
+    with pytest.raises((TypeError, ValueError), match="y_true"):
+        xpm.mae(np.array([2**40]), backend.asarray([0], "int32"))
+
+
+def test_a_masked_array_is_a_mask(backend, engine):
+    t = np.ma.masked_equal([1.0, 2.0, -999.0], -999.0)
+    backend.assert_close(xpm.mse(t, backend.asarray([1.0, 2.0, 3.0])), 0)
+
+
+def test_the_masks_of_all_arguments_combine():
+    def without(index, values):
+        return np.ma.array(values, mask=np.arange(6) == index)
+
+    score = xpm.sse(
+        without(0, np.zeros(6)),
+        without(1, np.arange(1.0, 7.0)),
+        weights=without(2, np.ones(6)),
+        mask=without(3, [True] * 5 + [False]),
+    )
+    assert_close(score, 25)
+
+
+def test_a_masked_array_with_nothing_masked():
+    assert_close(xpm.mse(np.ma.array([1.0, 2.0]), np.ma.array([1.0, 4.0])), 2)
+
+
+def test_a_masked_column_beside_a_vector():
+    assert_close(xpm.mse(np.ma.masked_equal([[1.0], [9.0]], 9.0), [3.0, 3.0]), 4)
+
+
+def test_a_masked_history():
+    history = np.ma.masked_equal([1.0, 3.0, -999.0, 4.0, 6.0], -999.0)
+    assert_close(xpm.mase([0.0], [4.0], y_train=history), 2)
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_a_matrix_is_not_multiplied_as_one():
+    t, p = np.matrix([[0.0, 0.0], [0.0, 0.0]]), np.matrix([[1.0, 2.0], [3.0, 4.0]])
+    assert_close(xpm.mse(t, p, axis=0), [5, 10])
+
+
+@pytest.mark.needs("pandas")
+class TestPandas:
+    def test_series_whatever_their_names(self, pd):
+        t, p = pd.Series([1, 2], ["a", "b"], name="y"), pd.Series([1.0, 4.0], ["a", "b"], name="p")
+        assert_close(xpm.mse(t, p), 2)
+        assert_close(xpm.mse(t, np.array([1.0, 4.0])), 2)
+        assert_close(xpm.mse(t, p.to_frame()), 2)
+
+    def test_frames_of_mixed_dtypes(self, pd):
+        t = pd.DataFrame({"a": [1, 2], "b": [0.5, 1.5], "c": [True, False]})
+        assert_close(xpm.mse(t, t + 2, axis=0, sample_weight=t["a"]), [4, 4, 4])
+
+    def test_float32_stays_float32(self, pd):
+        t = pd.Series([1, 2], dtype="float32")
+        assert_close(xpm.mse(t, t + 2), 4, dtype="float32")
+
+    @pytest.mark.parametrize("dtype", ["Int64", "Float64", "boolean"])
+    def test_a_missing_value_is_nan(self, pd, dtype):
+        t = pd.Series([1, None, 0], dtype=dtype)
+        for holder in (t, t.to_frame(), t.array):
+            assert_close(xpm.mse(holder, [3, 3, 2]), np.nan)
+            assert_close(xpm.mse(holder, [3, 3, 2], nan_policy="omit"), 4)
+
+    def test_nullable_integers_stay_exact(self, pd):
+        t = pd.Series([2**60, 2**60 + 2], dtype="Int64")
+        assert_close(xpm.mae(t, t + 1), 1)
+
+    @pytest.mark.parametrize("argument", ["y_pred", "weights", "sample_weight", "mask"])
+    def test_rows_in_another_order(self, pd, argument):
+        t = pd.Series([1.0, 2.0, 3.0])
+        with pytest.raises(ValueError, match=argument):
+            xpm.mse(**{"y_true": t, "y_pred": t, argument: t[::-1]})
+
+    def test_columns_in_another_order(self, pd):
+        t = pd.DataFrame({"a": [1.0], "b": [2.0]})
+        with pytest.raises(ValueError, match="column"):
+            xpm.mse(t, t[["b", "a"]])
+
+    def test_a_history_has_its_own_dates(self, pd):
+        series = pd.Series([1.0, 3.0, 5.0, 7.0], pd.date_range("2020", periods=4))
+        assert_close(xpm.mase(series[3:], series[3:] + 1, y_train=series[:3]), 0.5)
+
+    def test_text_and_dates(self, pd):
+        for column in (pd.Series(["1", "2"]), pd.Series(pd.date_range("2020", periods=2))):
+            with pytest.raises((TypeError, ValueError), match="y_true"):
+                xpm.mse(column, [1.0, 2.0])
+
+
+@pytest.mark.needs("polars")
+class TestPolars:
+    def test_series_and_frames(self, pl):
+        assert_close(xpm.mse(pl.Series("y", [1, 2]), pl.Series("p", [1.0, 4.0])), 2)
+        t = pl.DataFrame({"a": [1, 2], "b": [0.5, 1.5]})
+        assert_close(xpm.mse(t, t + 2, axis=0), [4, 4])
+
+    @pytest.mark.parametrize("values", [[1, None, 0], [1.0, None, 0.0], [True, None, False]])
+    def test_a_missing_value_is_nan(self, pl, values):
+        assert_close(xpm.mse(pl.Series(values), [3.0, 3.0, 2.0]), np.nan)
+        assert_close(xpm.mse(pl.Series(values), [3.0, 3.0, 2.0], nan_policy="omit"), 4)
+
+    def test_columns_in_another_order(self, pl):
+        t = pl.DataFrame({"a": [1.0], "b": [2.0]})
+        with pytest.raises(ValueError, match="column"):
+            xpm.mse(t, t.select("b", "a"))
+
+    def test_text(self, pl):
+        with pytest.raises((TypeError, ValueError), match="y_true"):
+            xpm.mse(pl.Series(["1", "2"]), [1.0, 2.0])
+
+
+@pytest.mark.needs("xarray")
+class TestXarray:
+    @pytest.fixture
+    def field(self, xr):
+        return xr.DataArray([[1.0, 2.0], [3.0, 4.0]], {"lat": [0, 30], "lon": [10, 20]})
+
+    def test_matching_labels(self, field):
+        assert_close(xpm.mse(field, (2 * field).rename("forecast"), axis=0), [5, 10])
+
+    @pytest.mark.parametrize("argument", ["y_pred", "weights", "mask"])
+    def test_dimensions_in_another_order(self, field, argument):
+        with pytest.raises(ValueError, match=argument):
+            xpm.mse(**{"y_true": field, "y_pred": field, argument: field.transpose()})
+
+    def test_other_coordinates(self, field):
+        with pytest.raises(ValueError, match="y_pred"):
+            xpm.mse(field, field.sortby("lat", ascending=False))
+
+    def test_weights_that_broadcast(self, field):
+        weights = field.lat.copy(data=[1.0, 0.0]).expand_dims("lon", axis=1)
+        assert_close(xpm.mse(field, 2 * field, weights=weights), 2.5)

@@ -1,0 +1,160 @@
+"""The reference table under jit, vmap, autograd and autocast."""
+
+import numpy as np
+import pytest
+
+import xpmetrics as xpm
+from tests.support.oracle import assert_scores, bind_all, exact_gradient
+from tests.support.reference import GENERAL, TABLE, sample
+
+pytestmark = pytest.mark.backends("torch", "jax")
+
+SERIES = [row for row in TABLE if row.series]
+DIFFERENTIABLE = [row for row in TABLE if row.differentiable]
+
+
+def whole_table(backend):
+    """One function of 1-D arrays that scores every row."""
+    together, alone = bind_all(backend, GENERAL), bind_all(backend, SERIES)
+
+    def score(t, p, weights):
+        scores = xpm.evaluate(t, p, together, weights=weights, nan_policy="omit")
+        for label, metric in alone.items():
+            scores[label] = metric(t, p, weights=weights, nan_policy="omit")
+        return scores
+
+    return score
+
+
+def weighted_sample(rng, shape):
+    t, p = sample(rng, shape)
+    p[..., 1] = np.nan
+    return t, p, rng.integers(0, 8, shape) / 2
+
+
+def test_jit_as_one_graph_on_two_shapes(backend, rng):
+    score = backend.jit(whole_table(backend))
+    for size in (12, 21):
+        t, p, w = weighted_sample(rng, size)
+        scores = score(*map(backend.asarray, (t, p, w)))
+        assert_scores(backend, scores, TABLE, t, p, weights=w, nan_policy="omit")
+
+
+def test_jit_with_axes_and_mixed_dtypes(backend, rng):
+    rows = [row for row in GENERAL if row.name in ("rmse", "r2", "max_error")]
+    metrics = bind_all(backend, rows)
+
+    @backend.jit
+    def score(t, p, mask):
+        return {label: each(t, p, average_over=0, mask=mask) for label, each in metrics.items()}
+
+    for shape in [(3, 9), (5, 14)]:
+        t, p = np.round(sample(rng, shape))
+        mask = rng.random(shape) < 0.8
+        arrays = backend.asarray(t, "uint8"), backend.asarray(p, "float16"), backend.asarray(mask)
+        assert_scores(
+            backend, score(*arrays), rows, t, p, dtype="float32", average_over=0, mask=mask
+        )
+
+
+@pytest.mark.backends("torch")
+def test_inductor(backend, rng):
+    rows = [row for row in GENERAL if row.name in ("rmse", "r2")]
+    score = backend.jit(lambda t, p: xpm.evaluate(t, p, ["rmse", "r2"]), compiler="inductor")
+    t, p = (backend.stored(x + 1e4, "float32") for x in sample(rng, 100))
+    scores = score(backend.asarray(t, "float32"), backend.asarray(p, "float32"))
+    assert_scores(backend, scores, rows, t, p, dtype="float32")
+
+
+def test_vmap(backend, engine, rng):
+    t, p, w = weighted_sample(rng, (3, 12))
+    scores = backend.vmap(whole_table(backend))(*map(backend.asarray, (t, p, w)))
+    assert_scores(backend, scores, TABLE, t, p, axis=1, weights=w, nan_policy="omit")
+
+
+def test_vmap_over_the_weights_alone(backend, engine):
+    t, p = backend.asarray([0.0, 0.0]), backend.asarray([1.0, 2.0])
+    score = backend.vmap(lambda weights: xpm.mse(t, p, weights=weights))
+    backend.assert_close(score(backend.asarray([[1.0, 0.0], [1.0, 3.0]])), [1, 3.25])
+
+
+@pytest.mark.parametrize("row", DIFFERENTIABLE, ids=str)
+def test_gradient(backend, engine, row, rng):
+    """One compiled gradient, on ordinary data, at zero error, and with everything masked."""
+    metric = row.bind(backend)
+
+    def gradient(pair, weights):
+        return backend.grad(lambda pair: metric(pair[0], pair[1], weights=weights))(pair)
+
+    if backend.library == "jax":
+        gradient = backend.jit(gradient)
+
+    t, p = sample(rng, 8)
+    w = np.array([0, 1, 2, 0.5, 0, 1, 0, 3])
+    t[[0, 4, 6]], p[[0, 4, 6]] = [np.nan, -5, 0], [1, np.inf, 0]
+    pair, weights = backend.asarray([t, p]), backend.asarray(w)
+    right = np.array([exact_gradient(row, t, p, w, argument) for argument in (0, 1)])
+    found = gradient(pair, weights)
+    backend.assert_close(found, right, scale=np.abs(right).max())
+    assert not backend.to_numpy(found)[:, w == 0].any()
+
+    # A perfect prediction is every metric's optimum, where no gradient may push it away.
+    perfect = gradient(backend.asarray([t, t]), weights)
+    if row.name == "bias":
+        backend.assert_close(perfect, right)
+    else:
+        backend.assert_close(perfect, np.zeros((2, 8)), scale=float(row.centred))
+
+    backend.assert_close(gradient(pair, weights * 0), np.zeros((2, 8)))
+
+
+def test_gradient_of_an_average_with_an_empty_and_a_perfect_slice(backend, engine):
+    t = backend.asarray(np.zeros((3, 2)))
+    p = backend.asarray([[3.0, -3.0], [0.0, 0.0], [np.nan, np.nan]])
+    gradient = backend.grad(lambda p: xpm.rmse(t, p, average_over=0, nan_policy="omit"))(p)
+    backend.assert_close(gradient, [[0.25, -0.25], [0, 0], [0, 0]])
+
+
+@pytest.mark.parametrize("name", ["mape", "smape", "wmape"])
+def test_gradient_is_finite_at_a_zero_target_that_is_hit(backend, name):
+    t, p = backend.asarray([0.0, 2.0]), backend.asarray([0.0, 3.0])
+    slope = {"mape": 0.25, "smape": 0.16, "wmape": 0.5}[name]
+    backend.assert_close(backend.grad(lambda p: getattr(xpm, name)(t, p))(p), [0, slope])
+
+
+def test_gradient_of_log_cosh_far_from_zero(backend):
+    t, p = backend.asarray([0.0, 0.0]), backend.asarray([1e4, -1e4])
+    backend.assert_close(backend.grad(lambda p: xpm.log_cosh(t, p))(p), [0.5, -0.5])
+
+
+def test_gradient_of_an_input_larger_than_a_block(backend, engine, rng):
+    t, p = sample(rng, 2**19)
+    truth = backend.asarray(t)
+    gradient = backend.grad(lambda p: xpm.mse(truth, p))(backend.asarray(p))
+    backend.assert_close(gradient, 2 * (p - t) / t.size)
+
+
+@pytest.mark.backends("torch")
+def test_autocast_and_inference_mode_change_nothing(backend, engine, rng):
+    t, p, w = weighted_sample(rng, 40)
+    torch = backend.torch
+    with torch.inference_mode(), torch.autocast(backend.device.type, torch.bfloat16):
+        scores = whole_table(backend)(*(backend.asarray(x, "float32") for x in (t, p, w)))
+    assert_scores(backend, scores, TABLE, t, p, dtype="float32", weights=w, nan_policy="omit")
+
+
+@pytest.mark.backends("torch", gpu=False)
+def test_no_value_is_read_on_the_host(backend, engine):
+    """Tensors on the meta device have no values, so any read raises."""
+    t = backend.torch.empty(9, device="meta")
+    scores = xpm.evaluate(t, t, bind_all(backend, GENERAL), weights=t, mask=t, nan_policy="omit")
+    assert {score.device.type for score in scores.values()} == {"meta"}
+
+
+@pytest.mark.backends("torch", gpu=False)
+def test_forward_mode_tangents_are_not_dropped(backend, engine):
+    forward = backend.torch.autograd.forward_ad
+    t, p = backend.asarray([0.0, 0.0]), backend.asarray([1.0, 2.0])
+    with forward.dual_level():
+        score = xpm.mse(t, forward.make_dual(p, backend.asarray([1.0, 1.0])))
+        backend.assert_close(forward.unpack_dual(score).tangent, 3)
