@@ -1,0 +1,32 @@
+"""Error metrics for regression, forecasting and vision on NumPy, PyTorch, JAX and CuPy."""
+
+from ._metrics.forecast import mase as mase
+from ._metrics.forecast import rmsse as rmsse
+from ._metrics.normalised import concordance as concordance
+from ._metrics.normalised import explained_variance as explained_variance
+from ._metrics.normalised import nmse as nmse
+from ._metrics.normalised import nrmse as nrmse
+from ._metrics.normalised import pearson as pearson
+from ._metrics.normalised import r2 as r2
+from ._metrics.relative import mape as mape
+from ._metrics.relative import msle as msle
+from ._metrics.relative import rmse_log as rmse_log
+from ._metrics.relative import rmsle as rmsle
+from ._metrics.relative import silog as silog
+from ._metrics.relative import smape as smape
+from ._metrics.relative import wmape as wmape
+from ._metrics.robust import huber as huber
+from ._metrics.robust import log_cosh as log_cosh
+from ._metrics.robust import pinball as pinball
+from ._metrics.size import bias as bias
+from ._metrics.size import count as count
+from ._metrics.size import error_std as error_std
+from ._metrics.size import mae as mae
+from ._metrics.size import max_error as max_error
+from ._metrics.size import mse as mse
+from ._metrics.size import rmse as rmse
+from ._metrics.size import sse as sse
+from ._metrics.tweedie import tweedie_deviance as tweedie_deviance
+from ._pipeline.calls import evaluate as evaluate
+from ._streams.accumulator import Accumulator as Accumulator
+from ._streams.suite import Suite as Suite

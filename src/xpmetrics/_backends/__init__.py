@@ -1,0 +1,56 @@
+"""Everything that differs between array libraries. None is imported before its arrays are seen."""
+
+import importlib
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from .._typing import Arrays
+from .base import Backend, Memory
+from .numpy import NUMPY
+
+__all__ = ["NUMPY", "Backend", "Memory", "backend_of", "enter"]
+
+_finders: dict[type, Callable[[Any], Backend | None]] = {}
+
+
+def backend_of(value: Any) -> Backend | None:
+    """The backend that owns an array, or None for anything else."""
+    kind = type(value)
+    if kind not in _finders:
+        _finders[kind] = _finder_for(value)
+    return _finders[kind](value)
+
+
+def _finder_for(value: Any) -> Callable[[Any], Backend | None]:
+    if isinstance(value, np.ndarray | np.generic):
+        return lambda _: NUMPY
+    for library in ("torch", "jax", "cupy"):
+        if getattr(compat, f"is_{library}_array")(value):
+            return importlib.import_module(f".{library}", __name__).backend_of  # type: ignore[no-any-return]
+    if compat.is_array_api_obj(value):
+        namespace = compat.array_namespace(value)
+        return lambda array: _standard_backend(namespace, compat.device(array))
+    return lambda _: None
+
+
+@cache
+def _standard_backend(namespace: Any, device: Any) -> Backend:
+    dtypes = namespace.__array_namespace_info__().dtypes(device=device)
+    backend = Backend(namespace, device, list(dtypes))
+    backend.name = namespace.__name__
+    return backend
+
+
+def enter(function: Callable[..., Arrays], owner: Any, *arguments: Any) -> Arrays:
+    """`function(owner, *arguments)`, called so that `torch.compile` can take it in one graph."""
+    torch = sys.modules.get("torch")
+    if torch is not None and torch.compiler.is_dynamo_compiling():
+        from .dynamo import call_whole
+
+        return call_whole(function, owner, *arguments)
+    return function(owner, *arguments)

@@ -1,0 +1,195 @@
+"""Any library that follows the array API standard. Subclasses hold each library's exceptions."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from .._formula import graph
+from .._typing import Array, Shape
+
+Result = TypeVar("Result")
+
+
+class Memory(NamedTuple):
+    """Where a fused engine finds an array's elements. Strides count bytes."""
+
+    address: int
+    dtype: str
+    strides: tuple[int, ...]
+
+
+class Backend:
+    """One array library on one device."""
+
+    name = "array API"
+    fused_engine: str | None = None  # "compiled" or "cuda", if one can read this device's memory.
+    runs_blocks_in_threads = False
+
+    def __init__(self, xp: Any, device: Any, dtypes: Sequence[str]) -> None:
+        self.xp, self.device = xp, device
+        self.work_name = "float64" if "float64" in dtypes else "float32"
+        self.work_dtype = getattr(xp, self.work_name)
+        self.index_dtype = xp.int64 if "int64" in dtypes else xp.int32
+        self._dtypes = dtypes
+        self._dtype_names: dict[Any, str] = {}
+
+    def __str__(self) -> str:
+        return self.name if self.device is None else f"{self.name} on {self.device}"
+
+    # Running
+
+    def call(self, function: Callable[..., Result], *trees: Any) -> Result:
+        """`function(self, *trees)`, compiled and cached if that is how the library runs best."""
+        with np.errstate(all="ignore"):
+            return function(self, *trees)
+
+    def is_recorded(self, array: Array) -> bool:
+        """Whether autograd or a tracer must see every operation on `array`."""
+        return False
+
+    def block_size(self, arrays: Sequence[Array]) -> int | None:
+        """How many elements the portable engine takes at a time; None for all of them."""
+        return None
+
+    def memory(self, array: Array) -> Memory | None:
+        """None if no fused engine may read `array` directly."""
+        return None
+
+    def strides(self, array: Array) -> Sequence[int]:
+        """Numbers that order the axes as memory does, the outermost being the greatest."""
+        return range(array.ndim, 0, -1)
+
+    # Data in and out
+
+    def admit(self, name: str, array: Array) -> None:
+        """Refuse an array of this library that cannot be scored."""
+
+    def from_numpy(self, array: Array) -> Array:
+        """An array of a native dtype that this device has, moved here."""
+        return self.xp.asarray(array, device=self.device)
+
+    def to_numpy(self, array: Array) -> Array:
+        host = self.xp.__array_namespace_info__().default_device()
+        return np.from_dlpack(array.to_device(host))
+
+    def to_float(self, array: Array, purpose: str) -> float:
+        """One number on the host, which `purpose` needs. This waits for the device."""
+        try:
+            return float(self.detach(array))
+        except (TypeError, RuntimeError) as error:
+            raise ValueError(
+                f"{purpose} reads values on the host, which jit, compile and vmap do not allow; "
+                "call it outside them"
+            ) from error
+
+    def has_dtype(self, name: str) -> bool:
+        return name in self._dtypes
+
+    def dtype_name(self, array: Array) -> str:
+        dtype = array.dtype
+        if dtype not in self._dtype_names:
+            self._dtype_names[dtype] = getattr(dtype, "name", str(dtype)).rpartition(".")[2]
+        return self._dtype_names[dtype]
+
+    def cast(self, array: Array, name: str) -> Array:
+        return self.xp.astype(array, getattr(self.xp, name), copy=False)
+
+    def widen(self, array: Array) -> Array:
+        """`array` in the widest float that the device has."""
+        return self.xp.astype(array, self.work_dtype, copy=False)
+
+    def detach(self, array: Array) -> Array:
+        return array
+
+    def full(self, shape: Shape, value: float) -> Array:
+        return self.xp.full(shape, value, dtype=self.work_dtype, device=self.device)
+
+    def zeros(self, shape: Shape, like: Array) -> Array:
+        """Zeros that can be carried through a loop over arrays such as `like`."""
+        return self.full(shape, 0.0)
+
+    def stack(self, arrays: Sequence[Array]) -> Array:
+        return self.xp.stack(arrays)
+
+    # Arithmetic
+
+    def sum(self, array: Array, axes: int) -> Array:
+        """The sum over the last `axes` axes, with an error that does not grow with their size."""
+        return self.xp.sum(self._flatten(array, axes), axis=-1)
+
+    def max(self, array: Array, axes: int) -> Array:
+        """The greatest element over the last `axes` axes; NaN if any is."""
+        return self.xp.max(self._flatten(array, axes), axis=-1)
+
+    def _flatten(self, array: Array, axes: int) -> Array:
+        split = array.ndim - axes
+        return self.xp.reshape(array, (*array.shape[:split], math.prod(array.shape[split:])))
+
+    def read(self, op: str, array: Array) -> Array:
+        """The value of one of `graph.READS`."""
+        if op == "operand":
+            return self.widen(array)
+        if op == "nonzero":
+            return self.cast(array, "bool")
+        fine = array & graph.FINE_BITS
+        return self.widen(fine if op == "fine" else array ^ fine)
+
+    def lift(self, value: Array) -> Array:
+        return self.full((), value) if type(value) is float else value
+
+    def sqrt(self, array: Array) -> Array:
+        """The square root, whose gradient at zero is zero."""
+        if not self.is_recorded(array):
+            return self.xp.sqrt(array)
+        zero = array == 0
+        return self.where(zero, 0.0, self.xp.sqrt(self.where(zero, 1.0, array)))
+
+    def abs(self, array: Array) -> Array:
+        """The magnitude, whose gradient at zero is zero."""
+        return self.xp.abs(array)
+
+    def where(self, condition: Array, chosen: Array, other: Array) -> Array:
+        return self.xp.where(condition, self.lift(chosen), self.lift(other))
+
+    @cached_property
+    def functions(self) -> dict[str, Callable[..., Array]]:
+        """What `Program.run` needs to run on this library's arrays."""
+
+        def lifted(function: Callable[..., Array]) -> Callable[..., Array]:
+            return lambda *values: function(*map(self.lift, values))
+
+        return {
+            **{op: lifted(getattr(self.xp, op)) for op in graph.FUNCTIONS},
+            **_OPERATORS,
+            "abs": self.abs,
+            "sqrt": self.sqrt,
+            "where": self.where,
+            "detach": self.detach,
+            "apply": lambda function, *arrays: function(self, *arrays),
+        }
+
+
+_OPERATORS: dict[str, Callable[..., Array]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "negative": operator.neg,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "logical_and": operator.and_,
+    "logical_or": operator.or_,
+    "logical_not": operator.invert,
+}
+
+STANDARD_DTYPES = (
+    "bool",
+    *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
+    *("float32", "float64"),
+)

@@ -1,0 +1,38 @@
+"""CuPy."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import array_api_compat.cupy as compat
+import cupy
+
+from .._typing import Array
+from .base import STANDARD_DTYPES, Backend, Memory, Result
+
+
+class CuPyBackend(Backend):
+    name = "CuPy"
+    fused_engine = "cuda"
+
+    def call(self, function: Callable[..., Result], *trees: Any) -> Result:
+        with cupy.cuda.Device(self.device.id):  # CuPy computes on the current device only.
+            return function(self, *trees)
+
+    def block_size(self, arrays: Sequence[Array]) -> int:
+        return 2**24
+
+    def memory(self, array: Array) -> Memory:
+        return Memory(array.data.ptr, self.dtype_name(array), array.strides)
+
+    def to_numpy(self, array: Array) -> Array:
+        return array.get()
+
+
+@cache
+def _on_device(index: int) -> Backend:
+    return CuPyBackend(compat, cupy.cuda.Device(index), STANDARD_DTYPES)
+
+
+def backend_of(array: Any) -> Backend:
+    return _on_device(array.device.id)

@@ -1,0 +1,79 @@
+"""PyTorch."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import array_api_compat.torch as compat
+import torch
+from torch.autograd import forward_ad
+
+from .._typing import Array
+from .base import STANDARD_DTYPES, Backend, Memory
+
+
+class TorchBackend(Backend):
+    name = "PyTorch"
+
+    def __init__(self, device: torch.device) -> None:
+        missing = "float64" if device.type == "mps" else None
+        super().__init__(compat, device, [name for name in STANDARD_DTYPES if name != missing])
+        self.fused_engine = {"cpu": "compiled", "cuda": "cuda"}.get(device.type)
+
+    def is_recorded(self, array: Array) -> bool:
+        return bool(
+            (array.requires_grad and torch.is_grad_enabled())
+            or type(array) not in (torch.Tensor, torch.nn.Parameter)
+            # Under these a tensor looks plain: vmap and grad, dual numbers, make_fx, jit.trace.
+            or torch._C._are_functorch_transforms_active()
+            or forward_ad._current_level >= 0
+            or torch._C._len_torch_dispatch_stack()
+            or torch._C._is_tracing()
+        )
+
+    def block_size(self, arrays: Sequence[Array]) -> int | None:
+        if self.fused_engine is None or any(map(self.is_recorded, arrays)):
+            return None
+        return 2**17 if self.fused_engine == "compiled" else 2**24
+
+    def memory(self, array: Array) -> Memory | None:
+        if self.is_recorded(array) or array.is_neg():
+            return None
+        size = array.element_size()
+        strides = tuple([stride * size for stride in array.stride()])
+        return Memory(array.data_ptr(), self.dtype_name(array), strides)
+
+    def strides(self, array: Array) -> Sequence[int]:
+        return super().strides(array) if self.is_recorded(array) else array.stride()  # type: ignore[no-any-return]
+
+    def admit(self, name: str, array: Array) -> None:
+        if type(array).__name__ == "DTensor":
+            raise TypeError(
+                f"{name} is a DTensor, of which this rank holds only a part; pass "
+                f"{name}.full_tensor(), or accumulate {name}.to_local() and call merge_ranks"
+            )
+        if array.layout is not torch.strided or array.is_nested:
+            raise TypeError(
+                f"{name} is a sparse or nested tensor; pass {name}.to_dense(), or pad it and "
+                "give a mask"
+            )
+
+    def from_numpy(self, array: Array) -> Array:
+        # A tensor cannot be read-only or have a negative stride.
+        if not array.flags.writeable or min(array.strides, default=0) < 0:
+            array = array.copy()
+        tensor = torch.from_numpy(array)
+        return tensor if self.fused_engine == "compiled" else tensor.to(self.device)
+
+    def to_numpy(self, array: Array) -> Array:
+        return array.numpy(force=True)
+
+    def detach(self, array: Array) -> Array:
+        return array.detach()
+
+
+_on_device = cache(TorchBackend)
+
+
+def backend_of(array: Any) -> Backend:
+    return _on_device(array.device)

@@ -1,0 +1,78 @@
+"""From a batch to its summary. Engines know terms and statistics, never a metric's name."""
+
+import importlib
+import importlib.util
+import os
+from functools import cache
+from typing import Any
+
+from .._formula.reduction import Reduction
+from .._formula.terms import Terms, terms_for
+from .._inputs.batch import Batch
+from .._inputs.options import check_choice
+from .._typing import Array
+from . import blocks, portable
+from .summaries import merge
+
+# Below this many elements, the portable engine is done long before a kernel could be compiled.
+WORTH_COMPILING = 2**17
+
+_WIDE_INTEGERS = {"float64": ("int64", "uint64"), "float32": ("int64", "uint64", "int32", "uint32")}
+
+
+def fused_engine(batch: Batch, worth_compiling: bool) -> Any:
+    """The package of the fused engine that may take this batch, or None.
+
+    The choice follows from the call alone, never from what is already compiled, so that the same
+    call always gives the same bits.
+    """
+    chosen, available = os.environ.get("XPMETRICS_ENGINE"), batch.backend.fused_engine
+    if chosen:
+        check_choice("XPMETRICS_ENGINE", chosen, ("portable", "compiled", "cuda"))
+        if chosen == available:
+            return _load(chosen)
+    if chosen == "portable" or available != "compiled":
+        return None
+    return _load(available) if worth_compiling and _has_compiler() else None
+
+
+@cache
+def _load(engine: str) -> Any:
+    return importlib.import_module(f".{engine}", __name__)
+
+
+@cache
+def _has_compiler() -> bool:
+    return importlib.util.find_spec("llvmlite") is not None
+
+
+def terms_of(reduction: Reduction, batch: Batch) -> Terms:
+    backend, operands = batch.backend, batch.operands
+    integers = _WIDE_INTEGERS[backend.work_name]
+    wide = tuple([name for name, x in operands.items() if backend.dtype_name(x) in integers])
+    return terms_for(
+        reduction, tuple(operands), wide, any(map(backend.is_recorded, operands.values()))
+    )
+
+
+def summarise(
+    reduction: Reduction, batch: Batch, onto: Array | None = None, in_loop: bool = False
+) -> Array:
+    """The summary of `batch`, merged with `onto`, which is left as it is.
+
+    `in_loop` says that many such batches follow, so a compiler is worth waiting for.
+    """
+    backend, size, terms = batch.backend, batch.size, terms_of(reduction, batch)
+    engine = fused_engine(batch, in_loop or size >= WORTH_COMPILING)
+    if engine and size and terms.is_compilable:
+        summary = engine.summarise(terms, batch, onto)
+        if summary is not None:  # None: it cannot read one of the operands.
+            return summary
+    if len(terms.operands) < len(batch.operands):
+        used = (*terms.operands, "group_ids")
+        batch = batch._replace(operands={n: x for n, x in batch.operands.items() if n in used})
+    block = backend.block_size([*batch.operands.values()])
+    summary = (
+        portable.summarise(terms, batch) if block is None else blocks.summarise(terms, batch, block)
+    )
+    return summary if onto is None else merge(backend, reduction, onto, summary)

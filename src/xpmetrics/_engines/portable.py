@@ -1,0 +1,93 @@
+"""The engine for any array library: the terms as operations on whole arrays."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+
+from .._formula import graph
+from .._formula import symbolic as xp
+from .._formula.pairs import Pair
+from .._formula.symbolic import Symbol
+from .._formula.terms import Terms
+from .._inputs.batch import Batch
+from .._typing import Array
+from .summaries import pack
+
+# Between elements and slices: `spread` gives each element the value of its slice.
+_sum, _max, _any, _spread = map(xp.operation, ("sum", "max", "any", "spread"))
+
+
+def _settled(value: Symbol, *steps: Callable[[Symbol], Symbol]) -> Symbol:
+    """`value` through `steps`, unless it is the low part of a term that has none."""
+    for step in () if value.node is graph.ZERO else steps:
+        value = step(value)
+    return value
+
+
+@lru_cache(maxsize=1024)
+def _program(terms: Terms) -> graph.Program:
+    def scored_value(term: Symbol) -> Symbol:
+        if terms.keep.node is graph.TRUE:
+            return _any(term)
+        return xp.where(_sum(terms.weight) > 0, _max(xp.where(terms.keep, term, -xp.inf)), 0)
+
+    def totals(pivots: list[Pair]) -> list[Symbol]:
+        spread = [Pair(*(_settled(part, _spread) for part in pivot)) for pivot in pivots]
+        return [_settled(summand, _sum) for summand in terms.summands(spread)]
+
+    # Pivot on a scored value, then read again about the mean. No score depends on the pivots.
+    first = [Pair(*(_settled(part, scored_value) for part in term)) for term in terms.centred]
+    means = terms.recentred(first, totals(first))
+    pivots = [Pair(*(_settled(part, xp.operation("detach")) for part in mean)) for mean in means]
+    rows = terms.rows(pivots, totals(pivots), list(map(_max, terms.maxima)))
+    return xp.program(*(part for row in rows for part in row))
+
+
+class Slices:
+    """Reduces arrays whose axes are a batch's sliced ones followed by its reduced ones."""
+
+    def __init__(self, batch: Batch, shape: tuple[int, ...]) -> None:
+        self.backend, self.shape, self.axes = batch.backend, shape, len(batch.reduced)
+        self.slices = shape[: len(shape) - self.axes]
+        self.length = math.prod(shape[len(self.slices) :])
+
+    def whole(self, array: Array) -> Array:
+        array = self.backend.lift(array)
+        return (
+            array if array.shape == self.shape else self.backend.xp.broadcast_to(array, self.shape)
+        )
+
+    def sum(self, array: Array) -> Array:
+        if type(array) is float:
+            return self.backend.full(self.slices, array * self.length)
+        return self.backend.sum(self.whole(array), self.axes)
+
+    def max(self, array: Array) -> Array:
+        return self.backend.max(self.whole(array), self.axes) if self.length else self.sum(0.0)
+
+    def any(self, array: Array) -> Array:
+        return self.whole(array)[(..., *[0] * self.axes)] if self.length else self.sum(0.0)
+
+    def spread(self, array: Array) -> Array:
+        return array[(..., *[None] * self.axes)] if self.slices else array
+
+
+def summarise(terms: Terms, batch: Batch) -> Array:
+    backend, operands, shape = batch.backend, batch.operands, batch.shape
+    if len(shape) > 1:
+        order = batch.sliced + tuple(a for a in memory_order(batch) if a in batch.reduced)
+        shape = tuple([shape[axis] for axis in order])
+        operands = {name: backend.xp.permute_dims(x, order) for name, x in operands.items()}
+    slices = Slices(batch, shape)
+    functions = backend.functions.copy()
+    functions.update(sum=slices.sum, max=slices.max, any=slices.any, spread=slices.spread)
+    parts = _program(terms).run(functions, lambda read: backend.read(read.op, operands[read.value]))
+    return pack(backend, parts, batch.summary_shape)
+
+
+def memory_order(batch: Batch) -> list[int]:
+    """The axes from outermost to innermost, as the largest operand lies in memory."""
+    if not batch.operands or batch.backend.block_size([*batch.operands.values()]) is None:
+        return list(range(len(batch.shape)))
+    strides = batch.backend.strides(max(batch.operands.values(), key=lambda x: math.prod(x.shape)))
+    return sorted(range(len(batch.shape)), key=lambda axis: -strides[axis])

@@ -1,0 +1,59 @@
+"""Merging and finishing summaries with a backend's own operations."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from .._backends import Backend
+from .._formula import pairs
+from .._formula import symbolic as xp
+from .._formula.graph import Node, Program
+from .._formula.reduction import Reduction
+from .._typing import Array, Shape
+
+_ADD = xp.program(*pairs.add(pairs.variable("first", 0), pairs.variable("second", 0)))
+
+
+def run_on(backend: Backend, program: Program, **summaries: Array) -> list[Array]:
+    """A program whose variables `(name, row, part)` are read from the summaries of those names."""
+
+    def read(variable: Node) -> Array:
+        name, row, part = variable.value
+        # With no ellipsis NumPy gives scalars where it can, and they compute faster.
+        return summaries[name][(row, part, *[slice(None)] * (summaries[name].ndim - 2))]
+
+    return program.run(backend.functions, read)
+
+
+def pack(backend: Backend, parts: Sequence[Array], shape: Shape) -> Array:
+    """A summary from the two parts of each row, where a constant may stand for an array."""
+    constants = {part: backend.full(shape, part) for part in {p for p in parts if type(p) is float}}
+    stacked = backend.stack([constants[part] if type(part) is float else part for part in parts])
+    return backend.xp.reshape(stacked, (len(parts) // 2, 2, *shape))
+
+
+@lru_cache(maxsize=1024)
+def _merge_of_the_rest(reduction: Reduction) -> Program:
+    return Program(reduction.merge.outputs[2 * reduction.additive_rows :])
+
+
+def merge(backend: Backend, reduction: Reduction, first: Array, second: Array) -> Array:
+    # The additive rows go through one set of operations, which saves launches on a GPU.
+    sums = {"first": first, "second": second}
+    rows = reduction.additive_rows
+    parts = _ADD.run(backend.functions, lambda v: sums[v.value[0]][:rows, v.value[2], ...])
+    added = backend.xp.stack(parts, axis=1)
+    if rows == first.shape[0]:
+        return added
+    rest = run_on(backend, _merge_of_the_rest(reduction), first=first, second=second)
+    return backend.xp.concat([added, pack(backend, rest, tuple(first.shape[2:]))])
+
+
+def merge_along(backend: Backend, reduction: Reduction, summaries: Array) -> Array:
+    """The merge, in a fixed tree, of summaries that are stacked on a last axis."""
+    while (count := summaries.shape[-1]) > 1:
+        half = count // 2
+        merged = merge(backend, reduction, summaries[..., :half], summaries[..., half : 2 * half])
+        summaries = (
+            backend.xp.concat([merged, summaries[..., -1:]], axis=-1) if count % 2 else merged
+        )
+    return summaries[..., 0]

@@ -1,0 +1,138 @@
+"""Expression graphs. Equal expressions are one object, so shared terms are computed once."""
+
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+# Every engine implements these, with the meaning the array API standard gives their names.
+OPERATORS = ("add", "subtract", "multiply", "divide", "negative")
+ROUNDINGS = ("floor", "ceil", "round")
+TRANSCENDENTALS = (
+    *("log", "log1p", "exp", "expm1", "pow"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh"),
+)
+FUNCTIONS = ("abs", "sqrt", "maximum", "minimum", *ROUNDINGS, *TRANSCENDENTALS)
+COMPARISONS = ("less", "less_equal", "equal", "not_equal")
+LOGICAL = ("logical_and", "logical_or", "logical_not")
+ELEMENTWISE = frozenset((*OPERATORS, *FUNCTIONS, *COMPARISONS, *LOGICAL, "where"))
+
+# Leaves that read the operand named by their value: as a float, as a truth value, or as the two
+# parts that a wide integer splits into without rounding (its low FINE_BITS, and the rest).
+READS = frozenset(("operand", "nonzero", "coarse", "fine"))
+FINE_BITS = 0x7FF
+
+
+class Node:
+    """One operation on its arguments. Made by `node`, and compared by identity.
+
+    Beside ELEMENTWISE and READS, `op` is "constant", "variable" (a value that an engine binds),
+    "apply" (a Python function of the backend and whole arrays) or the kind of a statistic.
+    """
+
+    __slots__ = ("__weakref__", "args", "op", "value")
+
+    def __init__(self, op: str, args: tuple["Node", ...], value: Any) -> None:
+        self.op, self.args, self.value = op, args, value
+
+    @property
+    def is_boolean(self) -> bool:
+        if self.op == "constant":
+            return isinstance(self.value, bool)
+        return self.op in COMPARISONS or self.op in LOGICAL or self.op == "nonzero"
+
+
+_interned: weakref.WeakValueDictionary[Any, Node] = weakref.WeakValueDictionary()
+
+
+def _intern(op: str, args: tuple[Node, ...], value: Any) -> Node:
+    # repr tells True from 1.0 and -0.0 from 0.0, and makes NaN equal to itself.
+    key = (op, args, repr(value) if op == "constant" else value)
+    return _interned.setdefault(key, Node(op, args, value))
+
+
+def constant(value: float) -> Node:
+    return _intern("constant", (), value if isinstance(value, bool) else float(value))
+
+
+ZERO, ONE, TRUE, FALSE = constant(0.0), constant(1.0), constant(True), constant(False)
+
+_NEUTRAL = {"add": ZERO, "multiply": ONE, "logical_and": TRUE, "logical_or": FALSE}
+_RIGHT_NEUTRAL = {"subtract": ZERO, "divide": ONE}
+
+
+def node(op: str, *args: Node, value: Any = None) -> Node:
+    """The node for an operation, simplified so that an absent mask or weight costs nothing."""
+    if op in ELEMENTWISE and all(arg.op == "constant" for arg in args):
+        with np.errstate(all="ignore"):
+            return constant(getattr(np, op)(*(arg.value for arg in args)).item())
+    if op == "where" and (args[0].op == "constant" or args[1] is args[2]):
+        return args[1] if args[0] is TRUE else args[2]
+    if op in _NEUTRAL and _NEUTRAL[op] in args:
+        return args[1] if args[0] is _NEUTRAL[op] else args[0]
+    if op in ("logical_and", "logical_or") and (TRUE in args or FALSE in args):
+        return FALSE if op == "logical_and" else TRUE
+    if op in _RIGHT_NEUTRAL and args[1] is _RIGHT_NEUTRAL[op]:
+        return args[0]
+    return _intern(op, args, value)
+
+
+def walk(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda _: False) -> list[Node]:
+    """Every node under `roots`, arguments first, not looking beneath those that `stop` picks."""
+    seen: dict[Node, None] = {}
+
+    def visit(current: Node) -> None:
+        if current not in seen:
+            for arg in () if stop(current) else current.args:
+                visit(arg)
+            seen[current] = None
+
+    for root in roots:
+        visit(root)
+    return list(seen)
+
+
+def rewrite(root: Node, replace: Callable[[Node], Node | None]) -> Node:
+    """`root`, with the outermost nodes for which `replace` has an answer replaced by it."""
+    done: dict[Node, Node] = {}
+
+    def visit(current: Node) -> Node:
+        if current not in done:
+            result = replace(current)
+            if result is None and current.args:
+                result = node(current.op, *map(visit, current.args), value=current.value)
+            done[current] = result or current
+        return done[current]
+
+    return visit(root)
+
+
+class Program:
+    """Expressions put in order for running on arrays, or on anything that prints code."""
+
+    def __init__(self, outputs: Iterable[Node]) -> None:
+        self.outputs = tuple(outputs)
+        self.nodes = walk(self.outputs)
+        last_user = {arg: user for user in self.nodes for arg in user.args}
+        self._steps = [
+            (step, [a for a in {*step.args} if last_user[a] is step and a not in self.outputs])
+            for step in self.nodes
+        ]
+
+    def run(
+        self, functions: Mapping[str, Callable[..., Any]], leaf: Callable[[Node], Any]
+    ) -> list[Any]:
+        """The outputs, with `leaf` giving the nodes that have no arguments."""
+        values: dict[Node, Any] = {}
+        for step, spent in self._steps:
+            args = step.args
+            if not args:
+                values[step] = step.value if step.op == "constant" else leaf(step)
+            elif step.value is None:
+                values[step] = functions[step.op](*map(values.__getitem__, args))
+            else:
+                values[step] = functions[step.op](step.value, *map(values.__getitem__, args))
+            for arg in spent:  # Temporaries may be as large as the inputs.
+                del values[arg]
+        return [values[output] for output in self.outputs]

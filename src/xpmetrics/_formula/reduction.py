@@ -1,0 +1,89 @@
+"""A set of statistics, the summary that holds them, and how two summaries merge.
+
+A summary is one array of shape (statistics, 2, *slices): a `Pair` per statistic and slice.
+A summary of nothing is all zeros.
+"""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
+
+from . import graph, pairs, statistics
+from . import symbolic as xp
+from .graph import Node, Program
+from .pairs import Pair
+from .symbolic import Symbol
+
+
+def _is_statistic(node: Node) -> bool:
+    return node.op in statistics.KINDS
+
+
+class Reduction:
+    """What one pass over a batch measures. Made by `reduction_for`, and compared by identity."""
+
+    def __init__(self, rows: tuple[Node, ...], keep: Node) -> None:
+        self.rows = rows
+        self.keep = keep  # Elements where this is false are masked.
+        self.additive_rows = sum(row.op in statistics.ADDITIVE for row in rows)
+        self.centred = [row.args[0] for row in rows if row.op == "centre"]
+        # The positions in `centred` of each co-moment's two terms.
+        self.comoments = [
+            (self.centred.index(row.args[0]), self.centred.index(row.args[1]))
+            for row in rows
+            if row.op == "comoment"
+        ]
+
+    def variables(self, name: str) -> list[Pair]:
+        """A summary that an engine binds, through the variables `(name, row, part)`."""
+        return [pairs.variable(name, row) for row in range(len(self.rows))]
+
+    def finish(self, scores: Iterable[Symbol]) -> Program:
+        """The program from the variables of "summary" to `scores`."""
+        summary = zip(self.rows, self.variables("summary"), strict=True)
+        values = {row: pair.value.node for row, pair in summary}
+        return Program(graph.rewrite(score.node, values.get) for score in scores)
+
+    @cached_property
+    def merge(self) -> Program:
+        """The program from the variables of "first" and "second" to both parts of every row."""
+        merged = self.merged(self.variables("first"), self.variables("second"))
+        return xp.program(*(part for pair in merged for part in pair))
+
+    def merged(self, first: Sequence[Pair], second: Sequence[Pair]) -> list[Pair]:
+        """The summary of two sets of elements, from the summary of each."""
+        first_weight, second_weight = first[0].high, second[0].high
+        # Stepping from the heavier side rounds least, and leaves a side unchanged by an empty one.
+        first_is_heavier = first_weight >= second_weight
+        heavier = xp.where(first_is_heavier, first_weight, second_weight)
+        lighter = xp.where(first_is_heavier, second_weight, first_weight)
+        lighter_share = lighter / xp.where(heavier > 0, heavier + lighter, 1)
+
+        def gap(term: Node) -> Symbol:
+            row = self.rows.index(graph.node("centre", term))
+            return pairs.difference(second[row], first[row])
+
+        def merged_row(row: Node, a: Pair, b: Pair) -> Pair:
+            if row.op == "max":
+                both = xp.where(second_weight > 0, xp.maximum(a.high, b.high), a.high)
+                return pairs.single(xp.where(first_weight > 0, both, b.high))
+            if row.op == "centre":
+                step = gap(row.args[0]) * xp.where(first_is_heavier, lighter_share, -lighter_share)
+                return pairs.add(pairs.choose(first_is_heavier, a, b), pairs.single(step))
+            if row.op == "comoment":
+                between = gap(row.args[0]) * (heavier * lighter_share) * gap(row.args[1])
+                return pairs.add(pairs.add(a, b), pairs.single(between))
+            return pairs.add(a, b)
+
+        return [merged_row(*row) for row in zip(self.rows, first, second, strict=True)]
+
+
+_shared_reduction = lru_cache(maxsize=1024)(Reduction)
+
+
+def reduction_for(scores: Iterable[Symbol], keep: Node = graph.TRUE) -> Reduction:
+    """The reduction that `scores` need. Equal ones are one object, and so share their kernels."""
+    roots = [statistics.WEIGHT, statistics.NEGATIVE_WEIGHT, *scores]
+    rows = list(filter(_is_statistic, graph.walk((r.node for r in roots), stop=_is_statistic)))
+    rows += [graph.node("centre", t) for row in rows if row.op == "comoment" for t in row.args]
+    ordered = sorted(dict.fromkeys(rows), key=lambda row: statistics.KINDS.index(row.op))
+    return _shared_reduction(tuple(ordered), keep)

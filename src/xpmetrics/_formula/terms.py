@@ -1,0 +1,150 @@
+"""What an engine computes per element: a reduction, with a batch's masks and weights written in.
+
+An engine picks a pivot for each centred term, sums `Terms.summands`, takes the greatest of each of
+`Terms.maxima`, and gets the summary's rows from `Terms.rows`.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache, reduce
+
+from . import graph, pairs
+from . import symbolic as xp
+from .graph import Node
+from .pairs import Pair
+from .reduction import Reduction
+from .symbolic import Symbol
+
+# Operands that mean the same for every metric.
+MASKS = ("mask", "sample_mask")
+HIDDEN = ("y_true.hidden", "y_pred.hidden")
+WEIGHTS = ("weights", "sample_weight")
+
+# A pivot is too far from the mean once centring cancels all but this share of the squares.
+_LEAST_SURVIVING_SHARE = 1 / 32
+
+
+def selection(names: Sequence[str], keep: Node = graph.TRUE) -> tuple[Symbol, Symbol]:
+    """Which elements the operands `names` select, and their weights, negative ones included."""
+    tests = [xp.leaf("nonzero", name) for name in (*MASKS, *WEIGHTS) if name in names]
+    tests += [~xp.leaf("nonzero", name) for name in HIDDEN if name in names]
+    factors = [xp.operand(name) for name in WEIGHTS if name in names]
+    weight = reduce(xp.multiply, factors, xp.asarray(1))
+    if len(factors) == 2:  # Two negative weights must not pass as a positive one.
+        weight = xp.where((factors[0] < 0) & (factors[1] < 0), -weight, weight)
+    return reduce(xp.logical_and, tests, Symbol(keep)), weight
+
+
+class Terms:
+    """Made by `terms_for`, and compared by identity."""
+
+    def __init__(
+        self, reduction: Reduction, names: tuple[str, ...], wide: tuple[str, ...], guarded: bool
+    ) -> None:
+        """`wide` names integer operands that a float would round. `guarded` serves gradients."""
+        self.reduction, self._wide, self._guarded = reduction, wide, guarded
+        selected, weight = selection(names, reduction.keep)
+        self.keep = selected & (weight > 0)
+        self.weight = xp.where(self.keep, weight, 0)
+        self._factor = weight if weight.node is graph.ONE else self.weight
+        negative_weight = xp.where(selected, xp.where(weight > 0, 0, -weight), 0)
+
+        self.sums = [self.weight, negative_weight]
+        self.sums += map(self._summand, reduction.rows[2 : reduction.additive_rows])
+        self.centred = [self._parts(term) for term in reduction.centred]
+        self.maxima = [
+            xp.where(self.keep, self._term(row.args[0]), -xp.inf)
+            for row in reduction.rows
+            if row.op == "max"
+        ]
+        everything = [*self.sums, *self.maxima, *(part for p in self.centred for part in p)]
+        nodes = graph.walk(symbol.node for symbol in everything)
+        self.operands = tuple(sorted({n.value for n in nodes if n.op in graph.READS}))
+        self.is_compilable = all(n.op != "apply" for n in nodes)
+
+    def summands(self, pivots: Sequence[Pair]) -> list[Symbol]:
+        """The plain sums, each deviation from its pivot, then each co-moment's product."""
+        deviations = [
+            xp.where(self.keep, pairs.difference(term, pivot), 0)
+            for term, pivot in zip(self.centred, pivots, strict=True)
+        ]
+        weighted = [deviation * self._factor for deviation in deviations]
+        products = [weighted[i] * deviations[j] for i, j in self.reduction.comoments]
+        return [*self.sums, *weighted, *products]
+
+    def rows(
+        self, pivots: Sequence[Pair], totals: Sequence[Symbol], maxima: Sequence[Symbol]
+    ) -> list[Pair]:
+        """The summary, from the totals of `summands(pivots)`. An empty slice's pivots are zero."""
+        offsets = self._offsets(totals)
+        return [
+            *map(pairs.single, totals[: len(self.sums)]),
+            *map(pairs.single, self._comoments(totals)),
+            *(Pair(p.high, p.low + offset) for p, offset in zip(pivots, offsets, strict=True)),
+            *(pairs.single(xp.where(totals[0] > 0, greatest, 0)) for greatest in maxima),
+        ]
+
+    def recentred(self, pivots: Sequence[Pair], totals: Sequence[Symbol]) -> list[Pair]:
+        """The means, as pivots for a second reading. A constant term keeps its exact value."""
+        means = []
+        for term, pivot, offset in zip(self.centred, pivots, self._offsets(totals), strict=True):
+            high = pivot.high + offset
+            rest = pivot.low + (offset - (high - pivot.high))
+            means.append(Pair(high, term.low if term.low.node is graph.ZERO else rest))
+        return means
+
+    def needs_recentring(self, totals: Sequence[Symbol]) -> Symbol:
+        """Whether a pivot was so far from its mean that the elements must be read again."""
+        products = totals[len(self.sums) + len(self.centred) :]
+        moments = zip(self.reduction.comoments, self._comoments(totals), products, strict=True)
+        lost = [kept < raw * _LEAST_SURVIVING_SHARE for (i, j), kept, raw in moments if i == j]
+        return reduce(xp.logical_or, lost, Symbol(graph.FALSE))
+
+    def _offsets(self, totals: Sequence[Symbol]) -> list[Symbol]:
+        weight = xp.where(totals[0] > 0, totals[0], 1)
+        return [total / weight for total in totals[len(self.sums) :][: len(self.centred)]]
+
+    def _comoments(self, totals: Sequence[Symbol]) -> list[Symbol]:
+        deviations, offsets = totals[len(self.sums) :], self._offsets(totals)
+        products = zip(self.reduction.comoments, deviations[len(offsets) :], strict=True)
+        return [product - deviations[i] * offsets[j] for (i, j), product in products]
+
+    def _summand(self, row: Node) -> Symbol:
+        if row.op == "overall":
+            return Symbol(row.args[0])
+        scored = xp.where(self.keep, self._term(row.args[0]), 0)
+        return scored * self._factor if row.op == "sum" else scored
+
+    def _term(self, term: Node) -> Symbol:
+        def replace(node: Node) -> Node | None:
+            if node.op == "operand":
+                return self._read(node.value).high.node
+            if _is_difference_of_operands(node):
+                return pairs.difference(*(self._read(arg.value) for arg in node.args)).node
+            return None
+
+        return Symbol(graph.rewrite(term, replace))
+
+    def _parts(self, term: Node) -> Pair:
+        """A term with its rounding error where that is known, since centring would magnify it."""
+        if term.op == "operand":
+            return self._read(term.value)
+        if _is_difference_of_operands(term):
+            first, second = (self._read(arg.value) for arg in term.args)
+            high, error = pairs.exact_sum(first.high, -second.high)
+            return Pair(high, error + (first.low - second.low))
+        return pairs.single(self._term(term))
+
+    def _read(self, name: str) -> Pair:
+        if name in self._wide:
+            coarse, fine = xp.leaf("coarse", name), xp.leaf("fine", name)
+            return Pair(coarse + fine, (coarse - (coarse + fine)) + fine)
+        # Replacing masked elements before any arithmetic keeps their NaN out of the gradient.
+        value = xp.operand(name)
+        return pairs.single(xp.where(self.keep, value, 1) if self._guarded else value)
+
+
+def _is_difference_of_operands(node: Node) -> bool:
+    return node.op == "subtract" and all(arg.op == "operand" for arg in node.args)
+
+
+terms_for = lru_cache(maxsize=1024)(Terms)

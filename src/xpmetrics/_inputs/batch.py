@@ -1,0 +1,55 @@
+"""Checked arrays, and which of their axes a score is taken over."""
+
+import math
+from typing import NamedTuple
+
+from .._backends import Backend
+from .._typing import Arrays, Axes, Shape
+
+
+class Batch(NamedTuple):
+    """The elements along the `reduced` axes form a slice, which is scored alone.
+
+    Scores are averaged along the `averaged` axes, and the other axes remain in the result. Each
+    operand has the batch's number of axes, with length 1 where it broadcasts.
+    """
+
+    backend: Backend
+    operands: Arrays
+    shape: Shape
+    reduced: Axes
+    averaged: Axes = ()
+    num_groups: int | None = None  # The operand "group_ids" splits each slice into this many.
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def sliced(self) -> Axes:
+        """The axes that tell slices apart."""
+        return tuple([axis for axis in range(len(self.shape)) if axis not in self.reduced])
+
+    @property
+    def summary_shape(self) -> Shape:
+        """The shape of each statistic in a summary: the groups, then the sliced axes."""
+        lengths = [length for axis, length in enumerate(self.shape) if axis not in self.reduced]
+        return tuple(lengths if self.num_groups is None else [self.num_groups, *lengths])
+
+    def summary_axis(self, axis: int) -> int:
+        """The place in `summary_shape` of one of the sliced axes."""
+        return self.sliced.index(axis) + (self.num_groups is not None)
+
+    def split(self, axis: int, length: int) -> list["Batch"]:
+        """Views of consecutive stretches along `axis`, all but the last of this `length`."""
+        pieces = []
+        for start in range(0, self.shape[axis], length):
+            stop = min(start + length, self.shape[axis])
+            index = (*[slice(None)] * axis, slice(start, stop), ...)
+            operands = {
+                name: array if array.shape[axis] == 1 else array[index]
+                for name, array in self.operands.items()
+            }
+            shape = (*self.shape[:axis], stop - start, *self.shape[axis + 1 :])
+            pieces.append(self._replace(operands=operands, shape=shape))
+        return pieces

@@ -1,0 +1,134 @@
+"""A family of metrics shares its options and the way it lays out its inputs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, TypedDict
+
+from .._backends import Backend
+from .._formula import graph
+from .._formula import symbolic as xp
+from .._typing import ArrayLike, Arrays, Axes, Shape
+from .batch import Batch
+from .options import check_choice, check_integer, listed_axes, resolved_axes
+from .shapes import broadcastable, flat_column, group_operand, paired, per_sample
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    """The fields are the shared options that are not arrays; `arrays` names the others."""
+
+    arrays: ClassVar[tuple[str, ...]] = ("group_ids",)
+
+    num_groups: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.num_groups is not None:
+            check_integer("num_groups", self.num_groups, least=1)
+
+    def arrange(self, backend: Backend, arrays: Arrays) -> Batch:
+        """Check the shapes and make the batch, from views alone. Samples lie along axis 0."""
+        raise NotImplementedError
+
+    def check_pooling(self, batch: Batch, names: Sequence[str]) -> None:
+        """Refuse the metrics `names`, which centre on the target, if pooling is in doubt."""
+
+    @property
+    def keep(self) -> graph.Node:
+        """Elements where this is false are masked."""
+        return graph.TRUE
+
+    @property
+    def raises_on_nan(self) -> bool:
+        return False
+
+    @property
+    def free_axes(self) -> Mapping[str, int]:
+        """Per array argument, an axis whose labels need not match those of the others."""
+        return {}
+
+    def stream_obstacle(self, batch: Batch | None = None) -> str | None:
+        """Why no state of fixed size exists. Some causes show only once a batch is seen."""
+        return None
+
+
+class Options(TypedDict, total=False):
+    """The keywords that every element-wise metric takes."""
+
+    axis: int | Sequence[int] | None
+    average_over: int | Sequence[int] | None
+    weights: ArrayLike
+    sample_weight: ArrayLike
+    mask: ArrayLike
+    nan_policy: str
+    group_ids: ArrayLike
+    num_groups: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Elementwise(Family):
+    arrays: ClassVar[tuple[str, ...]] = ("weights", "sample_weight", "mask", "group_ids")
+
+    axis: int | Axes | None = None
+    average_over: int | Axes | None = None
+    nan_policy: str = "propagate"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("nan_policy", self.nan_policy, ("propagate", "omit", "raise"))
+        for name, axes in (("axis", self.axis), ("average_over", self.average_over)):
+            if axes is not None:
+                listed_axes(name, axes)
+
+    def arrange(self, backend: Backend, arrays: Arrays) -> Batch:
+        operands = paired(arrays)
+        shape = tuple(operands["y_true"].shape)
+        had_column = arrays["y_true"].ndim != arrays["y_pred"].ndim
+        for name in ("weights", "mask"):
+            if name in arrays:
+                array = flat_column(arrays[name]) if had_column else arrays[name]
+                operands[name] = broadcastable(name, array, shape)
+        if "sample_weight" in arrays:
+            weight = per_sample(backend, "sample_weight", arrays["sample_weight"], shape)
+            operands["sample_weight"] = weight
+        operands.update(group_operand(backend, arrays.get("group_ids"), self.num_groups, shape))
+        return Batch(backend, operands, shape, *self.axes(shape), self.num_groups)
+
+    def axes(self, shape: Shape) -> tuple[Axes, Axes]:
+        """The axes that are reduced within a slice, and those along which slices are averaged."""
+        ndim = len(shape)
+        named = tuple(range(ndim)) if self.axis is None else resolved_axes("axis", self.axis, ndim)
+        if self.average_over is None:
+            return named, ()
+        averaged = resolved_axes("average_over", self.average_over, ndim)
+        if not set(averaged) <= set(named):
+            raise ValueError(
+                f"average_over={self.average_over!r} must be among the reduced axes, but "
+                f"axis={self.axis!r}; add it to axis, or leave axis out"
+            )
+        return tuple(axis for axis in named if axis not in averaged), averaged
+
+    def check_pooling(self, batch: Batch, names: Sequence[str]) -> None:
+        if self.axis is None and self.average_over is None and any(n > 1 for n in batch.shape[1:]):
+            axes = tuple(range(len(batch.shape)))
+            raise ValueError(
+                f"{', '.join(names)} of inputs with shape {batch.shape} can mean three things; "
+                f"choose axis=0 for a score per column, average_over="
+                f"{axes[1] if len(axes) == 2 else axes[1:]} for the mean of those scores, or "
+                f"axis={axes} to pool every value"
+            )
+
+    @property
+    def keep(self) -> graph.Node:
+        missing = xp.isnan(xp.operand("y_true")) | xp.isnan(xp.operand("y_pred"))
+        return (~missing).node if self.nan_policy == "omit" else graph.TRUE
+
+    @property
+    def raises_on_nan(self) -> bool:
+        return self.nan_policy == "raise"
+
+    def stream_obstacle(self, batch: Batch | None = None) -> str | None:
+        if self.axis is None or (batch is not None and 0 in batch.reduced + batch.averaged):
+            return None
+        if batch is None and any(axis <= 0 for axis in listed_axes("axis", self.axis)):
+            return None
+        return f"axis={self.axis!r} keeps axis 0, along which batches are added; include 0 in axis"

@@ -1,0 +1,102 @@
+"""Bringing every array argument of a call onto one backend, or saying why that cannot be."""
+
+from collections.abc import Mapping
+from functools import cache
+
+import numpy as np
+
+from .._backends import NUMPY, Backend, backend_of
+from .._typing import Array, ArrayLike, Arrays
+from .containers import Contents, unwrap
+from .labels import check_labels
+
+# What stands in for the masked elements of a masked array, other than truth and prediction.
+_FILL = {"mask": 0, "weights": 0, "sample_weight": 0, "group_ids": -1}
+
+
+def read_arrays(
+    values: Mapping[str, ArrayLike], free_axes: Mapping[str, int], home: Backend | None = None
+) -> tuple[Backend, Arrays]:
+    """The arguments that are not None, as arrays on one backend: `home`, if all are host data.
+
+    The masks of masked `y_true` and `y_pred` come back as "y_true.hidden" and "y_pred.hidden".
+    """
+    arrays: Arrays = {}
+    wrapped: dict[str, Contents] = {}
+    for name, value in values.items():
+        if value is None:
+            continue
+        owner = backend_of(value)
+        if owner is None or (owner is NUMPY and type(value) is not np.ndarray):
+            wrapped[name] = unwrap(name, value)
+            arrays.update(_without_mask(name, wrapped[name]))
+        else:
+            arrays[name] = value
+    if len(wrapped) > 1:
+        check_labels(wrapped, free_axes)
+
+    backend, leader, on_host = NUMPY, "", []
+    for name, array in arrays.items():
+        owner = backend_of(array)
+        assert owner is not None
+        if not is_real(owner.dtype_name(array)):
+            raise TypeError(
+                f"{name} has dtype {array.dtype}, but only real numbers and truth values can be "
+                "scored; convert it first (for complex values, take the parts or the magnitude)"
+            )
+        if owner is NUMPY:
+            on_host.append(name)
+            continue
+        owner.admit(name, array)
+        if leader and owner is not backend:
+            raise (ValueError if owner.name == backend.name else TypeError)(
+                f"{leader} is an array of {backend} but {name} is one of {owner}; move them to "
+                "one library and device"
+            )
+        backend, leader = owner, name  # type: ignore[assignment]
+    found = backend if leader else home or NUMPY
+    if found is not NUMPY:
+        arrays.update({name: _moved(name, arrays[name], found) for name in on_host})
+    return found, arrays
+
+
+def _without_mask(name: str, contents: Contents) -> Arrays:
+    if contents.hidden is None:
+        return {name: contents.array}
+    if name in ("y_true", "y_pred"):
+        return {name: contents.array, f"{name}.hidden": contents.hidden}
+    fill = _FILL.get(name.rpartition("/")[2], np.nan)
+    return {name: np.where(contents.hidden, np.int8(fill) if fill == -1 else fill, contents.array)}
+
+
+def _moved(name: str, array: Array, backend: Backend) -> Array:
+    dtype = array.dtype.name
+    if is_float(dtype) and not backend.has_dtype(dtype):
+        dtype = backend.work_name if array.dtype.itemsize > 4 else "float32"
+    elif not backend.has_dtype(dtype):
+        dtype = "uint32" if dtype == "uint64" else "int32"
+        limits = np.iinfo(dtype)
+        if array.size and not limits.min <= array.min() <= array.max() <= limits.max:
+            raise ValueError(
+                f"{name} holds integers beyond {dtype}, the widest that {backend} has; subtract "
+                "a shared offset, or enable 64-bit types"
+            )
+    return backend.from_numpy(array.astype(dtype, copy=False))
+
+
+def is_float(dtype: str) -> bool:
+    return "float" in dtype
+
+
+@cache
+def is_real(dtype: str) -> bool:
+    return dtype.startswith(("float", "bfloat", "int", "uint", "bool"))
+
+
+@cache
+def result_dtype(work: str, *dtypes: str) -> str:
+    """The widest of the floating `dtypes`, at least float32; `work` if none is floating."""
+    floats = [dtype for dtype in dtypes if is_float(dtype)]
+    if not floats:
+        return work
+    return next((wide for wide in ("float128", "float64") if wide in floats), "float32")

@@ -1,0 +1,44 @@
+"""Refusing labelled inputs that would pair the wrong elements if read by position."""
+
+from collections.abc import Mapping
+from itertools import combinations
+from typing import Any
+
+from .containers import AxisLabels, Contents
+
+
+def check_labels(contents: Mapping[str, Contents], free_axes: Mapping[str, int]) -> None:
+    """`free_axes` gives, per argument, an axis whose labels are its own."""
+    labelled = [(name, item.array, item.labels) for name, item in contents.items() if item.labels]
+    for (name, array, labels), (other, other_array, other_labels) in combinations(labelled, 2):
+        free = {free_axes[key] % array.ndim for key in (name, other) if key in free_axes}
+        for axis in sorted(labels.keys() & other_labels.keys()):
+            ours, theirs = labels[axis], other_labels[axis]
+            if (
+                None not in (ours.dimension, theirs.dimension)
+                and ours.dimension != theirs.dimension
+            ):
+                raise ValueError(
+                    f"{name} has dimension {ours.dimension!r} where {other} has "
+                    f"{theirs.dimension!r}; match them with {other}.transpose(*{name}.dims)"
+                )
+            # Lengths that differ either broadcast or are refused with the shapes.
+            paired = axis not in free and array.shape[axis] == other_array.shape[axis]
+            if paired and not _same(ours, theirs):
+                raise ValueError(
+                    f"{name} and {other} differ in their {ours.kind} along axis {axis} "
+                    f"({_start(ours.values)} against {_start(theirs.values)}); align them "
+                    "(reindex_like, select), or pass .to_numpy() to pair them by position"
+                )
+
+
+def _same(first: AxisLabels, second: AxisLabels) -> bool:
+    if first.values is None or second.values is None:
+        return True
+    if isinstance(first.values, list) or isinstance(second.values, list):
+        return list(first.values) == list(second.values)
+    return bool(first.values.equals(second.values))
+
+
+def _start(values: Any) -> str:
+    return ", ".join(map(str, values[:3])) + (", ..." if len(values) > 3 else "")

@@ -1,0 +1,58 @@
+"""Checks of the options that are not arrays."""
+
+import math
+import numbers
+from collections.abc import Callable, Collection
+from typing import Any
+
+from .._typing import Axes
+
+
+def check_number(name: str, value: Any, wanted: str, test: Callable[[float], bool]) -> float:
+    """`value`, if it is a finite number that passes `test`, which `wanted` puts in words."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be {wanted}, got {value!r}")
+    if not (math.isfinite(value) and test(float(value))):
+        raise ValueError(f"{name} must be {wanted}, got {value!r}")
+    return float(value)
+
+
+def check_positive(name: str, value: Any) -> float:
+    return check_number(name, value, "a positive number", lambda number: number > 0)
+
+
+def check_fraction(name: str, value: Any) -> float:
+    return check_number(name, value, "a number from 0 to 1", lambda number: 0 <= number <= 1)
+
+
+def check_integer(name: str, value: Any, least: int | None = None) -> int:
+    wanted = "an integer" if least is None else f"an integer of at least {least}"
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be {wanted}, got {value!r}")
+    if least is not None and int(value) < least:
+        raise ValueError(f"{name} must be {wanted}, got {value!r}")
+    return int(value)
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    if not any(type(value) is type(choice) and value == choice for choice in choices):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
+
+
+def listed_axes(name: str, axes: Any) -> Axes:
+    """An axis or several, as a tuple. They may still be negative."""
+    return tuple(check_integer(name, a) for a in (axes if isinstance(axes, tuple) else (axes,)))
+
+
+def resolved_axes(name: str, axes: Any, ndim: int) -> Axes:
+    """An axis or several, counted from 0 and in order."""
+    listed = listed_axes(name, axes)
+    if not all(-ndim <= axis < ndim for axis in listed):
+        raise ValueError(
+            f"{name}={axes!r} is out of range for inputs with {ndim} axes; "
+            f"use {-ndim} to {ndim - 1}"
+        )
+    resolved = sorted({axis % ndim for axis in listed})
+    if len(resolved) < len(listed):
+        raise ValueError(f"{name}={axes!r} repeats an axis; name each once")
+    return tuple(resolved)

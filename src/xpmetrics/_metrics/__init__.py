@@ -1,0 +1,1 @@
+"""The definitions, by family. The last lines of each docstring fill the manual's table."""

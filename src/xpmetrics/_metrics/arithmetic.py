@@ -1,0 +1,29 @@
+"""Pieces of arithmetic that several formulas share."""
+
+from .._formula import symbolic as xp
+from .._formula.statistics import mean
+from .._formula.symbolic import Symbol, Value
+
+
+def mean_square(y_true: Symbol, y_pred: Symbol) -> Symbol:
+    return mean(xp.square(y_pred - y_true))
+
+
+def ratio(error: Symbol, scale: Symbol) -> Symbol:
+    """`error / scale`, neither being negative. No error over no scale is no error."""
+    return error / xp.where(error + scale == 0, 1, scale)
+
+
+def unless_nan(y_true: Symbol, y_pred: Symbol, term: Value) -> Symbol:
+    """`term`, for a formula whose comparisons would hide a NaN."""
+    return xp.where(xp.isnan(y_true) | xp.isnan(y_pred), xp.nan, term)
+
+
+def log_ratio(y_true: Symbol, y_pred: Symbol, shift: float = 0) -> Symbol:
+    """`log(y_pred + shift) - log(y_true + shift)`, NaN unless both sums are positive."""
+    error = y_pred - y_true
+    # Over the smaller of the two, log1p is accurate whether they are close or far apart.
+    rises = error >= 0
+    smaller = xp.where(rises, y_true, y_pred) + shift
+    direction = xp.where(rises, 1, -1)
+    return direction * xp.log1p(direction * error / xp.where(smaller > 0, smaller, xp.nan))

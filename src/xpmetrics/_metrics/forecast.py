@@ -1,0 +1,75 @@
+"""Forecast errors, scaled by the error of a naive forecast on each series' own history."""
+
+from dataclasses import dataclass
+from typing import Unpack
+
+from .._formula import symbolic as xp
+from .._formula.statistics import mean
+from .._formula.symbolic import Symbol
+from .._inputs.batch import Batch
+from .._inputs.series import Series, SeriesOptions
+from .._pipeline.calls import metric
+from .._pipeline.definition import recipe
+from .._pipeline.scoring import Scorer
+from .._typing import Array, ArrayLike
+from .arithmetic import mean_square, ratio
+
+_EARLIER, _LATER, _SCALE = xp.operand("earlier"), xp.operand("later"), xp.operand("scale")
+_KNOWN = ~(xp.isnan(_EARLIER) | xp.isnan(_LATER))
+
+
+@dataclass(frozen=True)
+class _NaiveScale:
+    """Turns the operands "earlier" and "later", a history and its lagged copy, into "scale"."""
+
+    naive_error: Scorer
+
+    def __call__(self, batch: Batch) -> Batch:
+        operands = dict(batch.operands)
+        if "scale" in operands:
+            return batch
+        if "later" not in operands:
+            raise TypeError("a scaled error needs y_train, the history of each series, or scale")
+        history = {name: operands.pop(name) for name in ("earlier", "later")}
+        shape = tuple(history["later"].shape)
+        [scale] = self.naive_error.score(Batch(batch.backend, history, shape, (len(shape) - 1,)))
+        return batch._replace(operands=operands | {"scale": scale})
+
+
+_ABSOLUTE = _NaiveScale(Scorer([mean(xp.abs(_LATER - _EARLIER))], _KNOWN.node))
+_SQUARED = _NaiveScale(Scorer([xp.sqrt(mean_square(_EARLIER, _LATER))], _KNOWN.node))
+
+
+def _scaled_error(y_true: Symbol, y_pred: Symbol) -> Symbol:
+    return ratio(xp.abs(y_pred - y_true), xp.where(_SCALE >= 0, _SCALE, xp.nan))
+
+
+@metric(Series)
+def mase(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[SeriesOptions]) -> Array:
+    """Mean absolute scaled error: below 1 beats the naive forecast's in-sample MAE.
+
+    Give the history as `y_train`, with NaN padding shorter series, and the naive forecast's lag
+    as `season`; or give a ready `scale` in the data's unit, shaped like `weights`. `time_axis` is
+    required above 1-D. Each series is scored alone, and series are then averaged.
+
+    - Formula: `mean(abs(e)) / naive MAE`
+    - Unit: none
+    - Best: 0
+    - Source: Hyndman and Koehler (2006)
+    """
+    return recipe(mean(_scaled_error(y_true, y_pred)), prepare=_ABSOLUTE)
+
+
+@metric(Series)
+def rmsse(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[SeriesOptions]) -> Array:
+    """Root mean squared scaled error: the RMSE over the naive forecast's in-sample RMSE.
+
+    It takes `y_train`, `season`, `scale` and `time_axis` as `mase` does; `scale` is the naive
+    RMSE, not its square.
+
+    - Formula: `sqrt(mean(e^2)) / naive RMSE`
+    - Unit: none
+    - Best: 0
+    - Source: The M5 forecasting competition
+    """
+    return recipe(xp.sqrt(mean(xp.square(_scaled_error(y_true, y_pred)))), prepare=_SQUARED)

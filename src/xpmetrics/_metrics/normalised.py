@@ -1,0 +1,118 @@
+"""Errors against the size or spread of the whole target, and agreement with it."""
+
+from typing import Unpack
+
+from .._formula import symbolic as xp
+from .._formula.statistics import covariance, largest, mean, smallest, variance
+from .._formula.symbolic import Symbol
+from .._inputs.family import Options
+from .._inputs.options import check_choice
+from .._pipeline.calls import metric
+from .._typing import Array, ArrayLike
+from .arithmetic import mean_square, ratio
+
+
+def _normalised_mean_square(y_true: Symbol, y_pred: Symbol, normalization: str) -> Symbol:
+    squared_scales = {
+        "std": variance(y_true),
+        "range": xp.square(largest(y_true) - smallest(y_true)),
+        "mean": xp.square(mean(y_true)),
+        "rms": mean(xp.square(y_true)),
+    }
+    check_choice("normalization", normalization, squared_scales)
+    error = mean_square(y_true, y_pred)
+    if normalization == "std":  # An infinity on either side makes a centred metric NaN.
+        error = xp.where(xp.isinf(error), xp.nan, error)
+    return ratio(error, squared_scales[normalization])
+
+
+def _correlation(covariation: Symbol, scale: Symbol, y_true: Symbol, y_pred: Symbol) -> Symbol:
+    varies = (variance(y_true) > 0) & (variance(y_pred) > 0)
+    value = covariation / scale
+    # Rounding may step just past 1.
+    return xp.where(varies, xp.where(xp.abs(value) > 1, xp.sign(value), value), xp.nan)
+
+
+def correlation(first: Symbol, second: Symbol) -> Symbol:
+    spreads = xp.sqrt(variance(first)) * xp.sqrt(variance(second))
+    return _correlation(covariance(first, second), spreads, first, second)
+
+
+@metric(greater_is_better=True, centres_on_target=True)
+def r2(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Coefficient of determination: 0 for predicting the mean, negative for worse.
+
+    An exactly constant target scores 1 when predicted exactly and `-inf` otherwise.
+
+    - Formula: `1 - mean(e^2) / var(t)`
+    - Unit: none
+    - Best: 1
+    """
+    return 1 - _normalised_mean_square(y_true, y_pred, "std")
+
+
+@metric(greater_is_better=True, centres_on_target=True)
+def explained_variance(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
+    """R2 with the bias forgiven.
+
+    - Formula: `1 - var(e) / var(t)`
+    - Unit: none
+    - Best: 1
+    """
+    return 1 - ratio(variance(y_pred - y_true), variance(y_true))
+
+
+@metric(centres_on_target=True)
+def nmse(
+    y_true: ArrayLike, y_pred: ArrayLike, *, normalization: str = "std", **options: Unpack[Options]
+) -> Array:
+    """MSE over the square of a scale of the truth.
+
+    `normalization` is the truth's `"std"`, `"range"`, `"mean"` (its magnitude) or `"rms"`.
+
+    - Formula: `mean(e^2) / scale(t)^2`
+    - Unit: none
+    - Best: 0
+    """
+    return _normalised_mean_square(y_true, y_pred, normalization)
+
+
+@metric(centres_on_target=True)
+def nrmse(
+    y_true: ArrayLike, y_pred: ArrayLike, *, normalization: str = "std", **options: Unpack[Options]
+) -> Array:
+    """RMSE over a scale of the truth.
+
+    `normalization` is the truth's `"std"`, `"range"`, `"mean"` (its magnitude) or `"rms"`.
+
+    - Formula: `sqrt(mean(e^2)) / scale(t)`
+    - Unit: none
+    - Best: 0
+    """
+    return xp.sqrt(_normalised_mean_square(y_true, y_pred, normalization))
+
+
+@metric(greater_is_better=True, centres_on_target=True)
+def pearson(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Pearson's correlation. NaN if either input is constant.
+
+    - Formula: `cov(t, p) / sqrt(var(t) var(p))`
+    - Unit: none
+    - Best: 1
+    """
+    return correlation(y_true, y_pred)
+
+
+@metric(greater_is_better=True, centres_on_target=True)
+def concordance(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Lin's concordance: correlation, lowered by any difference in mean or scale.
+
+    Like any correlation it is NaN if either input is constant.
+
+    - Formula: `2 cov(t, p) / (var(t) + var(p) + mean(e)^2)`
+    - Unit: none
+    - Best: 1
+    - Source: Lin (1989)
+    """
+    scale = variance(y_true) + variance(y_pred) + xp.square(mean(y_pred - y_true))
+    return _correlation(2 * covariance(y_true, y_pred), scale, y_true, y_pred)

@@ -1,0 +1,105 @@
+"""Errors as fractions of the values, directly or through logarithms."""
+
+from typing import Unpack
+
+from .._formula import symbolic as xp
+from .._formula.statistics import mean, total, variance
+from .._formula.symbolic import Symbol
+from .._inputs.family import Options
+from .._inputs.options import check_fraction
+from .._pipeline.calls import metric
+from .._typing import Array, ArrayLike
+from .arithmetic import log_ratio, ratio
+
+
+@metric()
+def mape(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Mean absolute percentage error, as a fraction.
+
+    A zero target that is missed makes it `inf`; `wmape` and `smape` stay finite.
+
+    - Formula: `mean(abs(e) / abs(t))`
+    - Unit: fraction
+    - Best: 0
+    """
+    return mean(ratio(xp.abs(y_pred - y_true), xp.abs(y_true)))
+
+
+@metric()
+def smape(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Symmetric MAPE, from 0 to 2.
+
+    - Formula: `mean(2 abs(e) / (abs(t) + abs(p)))`
+    - Unit: fraction
+    - Best: 0
+    """
+    return 2 * mean(ratio(xp.abs(y_pred - y_true), xp.abs(y_true) + xp.abs(y_pred)))
+
+
+@metric()
+def wmape(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Total absolute error as a fraction of the total magnitude of the truth.
+
+    - Formula: `sum(abs(e)) / sum(abs(t))`
+    - Unit: fraction
+    - Best: 0
+    """
+    return ratio(total(xp.abs(y_pred - y_true)), total(xp.abs(y_true)))
+
+
+@metric()
+def msle(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Mean squared error of `log1p`. NaN if a value is -1 or less.
+
+    - Formula: `mean((log1p(p) - log1p(t))^2)`
+    - Unit: none
+    - Best: 0
+    """
+    return mean(xp.square(log_ratio(y_true, y_pred, shift=1)))
+
+
+@metric()
+def rmsle(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Root mean squared error of `log1p`. NaN if a value is -1 or less.
+
+    - Formula: `sqrt(mean((log1p(p) - log1p(t))^2))`
+    - Unit: none
+    - Best: 0
+    """
+    return xp.sqrt(mean(xp.square(log_ratio(y_true, y_pred, shift=1))))
+
+
+@metric()
+def rmse_log(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Root mean squared error of the logarithms. NaN unless every value is positive.
+
+    - Formula: `sqrt(mean(d^2))`
+    - Unit: none
+    - Best: 0
+    """
+    return xp.sqrt(mean(xp.square(log_ratio(y_true, y_pred))))
+
+
+def scale_invariant(log_error: Symbol, variance_focus: float = 1.0) -> Symbol:
+    # The same as the published difference of two means, which would cancel.
+    spread = variance(log_error)
+    if variance_focus < 1:
+        spread = spread + (1 - variance_focus) * xp.square(mean(log_error))
+    return xp.sqrt(spread)
+
+
+@metric()
+def silog(
+    y_true: ArrayLike, y_pred: ArrayLike, *, variance_focus: float = 1.0, **options: Unpack[Options]
+) -> Array:
+    """Scale-invariant logarithmic error, not multiplied by 100.
+
+    `variance_focus` runs from 0, which is `rmse_log`, to 1, which forgives any common factor.
+
+    - Formula: `sqrt(mean(d^2) - variance_focus mean(d)^2)`
+    - Unit: none
+    - Best: 0
+    - Source: Eigen, Puhrsch and Fergus (2014)
+    """
+    focus = check_fraction("variance_focus", variance_focus)
+    return scale_invariant(log_ratio(y_true, y_pred), focus)

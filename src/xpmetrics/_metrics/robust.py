@@ -1,0 +1,61 @@
+"""Losses that weigh large, one-sided or skewed errors otherwise than the square does."""
+
+from typing import Unpack
+
+from .._formula import symbolic as xp
+from .._formula.statistics import mean
+from .._formula.symbolic import Symbol
+from .._inputs.family import Options
+from .._inputs.options import check_fraction, check_positive
+from .._pipeline.calls import metric
+from .._typing import Array, ArrayLike
+
+
+@metric()
+def huber(
+    y_true: ArrayLike, y_pred: ArrayLike, *, delta: float = 1.0, **options: Unpack[Options]
+) -> Array:
+    """Huber loss: quadratic for errors up to `delta`, linear beyond.
+
+    - Formula: `mean(e^2 / 2 if abs(e) < delta else delta (abs(e) - delta / 2))`
+    - Unit: the data's, squared
+    - Best: 0
+    - Source: Huber (1964)
+    """
+    delta = check_positive("delta", delta)
+    size = xp.abs(y_pred - y_true)
+    inner = xp.where(size < delta, size, delta)
+    return mean(inner * (size - inner / 2))
+
+
+@metric()
+def log_cosh(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Mean of `log(cosh(e))`: about `e**2 / 2` for small errors, `abs(e)` for large ones.
+
+    - Formula: `mean(log(cosh(e)))`
+    - Unit: none
+    - Best: 0
+    """
+    size = xp.abs(y_pred - y_true)
+    # Past 20 the curve is straight to within rounding, and cosh would soon overflow.
+    curved = xp.where(size < 20, size, 20)
+    grown = xp.expm1(curved)  # cosh(x) - 1 in terms of this does not cancel near zero.
+    return mean(xp.log1p(grown * (grown / (2 * (grown + 1)))) + (size - curved))
+
+
+def pinball_loss(error: Symbol, quantile: float) -> Symbol:
+    return xp.abs(error) * xp.where(error > 0, 1 - quantile, quantile)
+
+
+@metric()
+def pinball(
+    y_true: ArrayLike, y_pred: ArrayLike, *, quantile: float = 0.5, **options: Unpack[Options]
+) -> Array:
+    """Pinball loss of a prediction of the `quantile`. At 0.5 it is half the MAE.
+
+    - Formula: `mean((1 - quantile) e if e > 0 else -quantile e)`
+    - Unit: the data's
+    - Best: 0
+    - Source: Koenker and Bassett (1978)
+    """
+    return mean(pinball_loss(y_pred - y_true, check_fraction("quantile", quantile)))

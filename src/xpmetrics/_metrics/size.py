@@ -1,0 +1,104 @@
+"""How large the errors are, and how they split into bias and spread."""
+
+from typing import Unpack
+
+from .._formula import symbolic as xp
+from .._formula.statistics import largest, mean, tally, total, variance
+from .._inputs.family import Options
+from .._pipeline.calls import metric
+from .._pipeline.definition import recipe
+from .._typing import Array, ArrayLike
+from .arithmetic import mean_square, unless_nan
+
+
+@metric()
+def mse(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Mean squared error.
+
+    - Formula: `mean(e^2)`
+    - Unit: the data's, squared
+    - Best: 0
+    """
+    return mean_square(y_true, y_pred)
+
+
+@metric()
+def rmse(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Root mean squared error.
+
+    Every value is pooled by default. `average_over=0` gives the mean of per-sample RMSEs, and
+    `average_over=1` the mean of per-column ones.
+
+    - Formula: `sqrt(mean(e^2))`
+    - Unit: the data's
+    - Best: 0
+    """
+    return xp.sqrt(mean_square(y_true, y_pred))
+
+
+@metric()
+def mae(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Mean absolute error.
+
+    - Formula: `mean(abs(e))`
+    - Unit: the data's
+    - Best: 0
+    """
+    return mean(xp.abs(y_pred - y_true))
+
+
+@metric()
+def sse(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Sum of squared errors, each times its weight.
+
+    - Formula: `sum(e^2)`
+    - Unit: the data's, squared
+    - Best: 0
+    """
+    return total(xp.square(y_pred - y_true))
+
+
+@metric()
+def max_error(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
+    """The largest absolute error among the elements whose weight is not zero.
+
+    - Formula: `max(abs(e))`
+    - Unit: the data's
+    - Best: 0
+    """
+    return largest(xp.abs(y_pred - y_true))
+
+
+@metric(greater_is_better=None)
+def count(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
+    """How many elements are scored, whatever their weights.
+
+    Like any metric it is NaN if a scored value is; `nan_policy="omit"` counts the others.
+
+    - Formula: `n`
+    - Unit: elements
+    - Best: none
+    """
+    return recipe(tally(unless_nan(y_true, y_pred, 1)), empty=0.0)
+
+
+@metric(greater_is_better=None)
+def bias(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Mean error: positive when predictions run high.
+
+    - Formula: `mean(e)`
+    - Unit: the data's
+    - Best: 0
+    """
+    return mean(y_pred - y_true)
+
+
+@metric()
+def error_std(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Standard deviation of the errors, so that `mse == bias**2 + error_std**2`.
+
+    - Formula: `sqrt(var(e))`
+    - Unit: the data's
+    - Best: 0
+    """
+    return xp.sqrt(variance(y_pred - y_true))

@@ -1,0 +1,75 @@
+"""The Tweedie deviance, in forms that do not cancel where prediction and truth are close."""
+
+import math
+from typing import Unpack
+
+from .._formula import symbolic as xp
+from .._formula.statistics import mean
+from .._formula.symbolic import Symbol
+from .._inputs.family import Options
+from .._inputs.options import check_number
+from .._pipeline.calls import metric
+from .._typing import Array, ArrayLike
+from .arithmetic import log_ratio, mean_square
+
+
+def _growth(rate: float, x: Symbol) -> Symbol:
+    """`(exp(rate * x) - 1) / rate`, which tends to `x` as the rate tends to zero."""
+    return xp.expm1(rate * x) / rate if rate else x
+
+
+def _positive_deviance(y_true: Symbol, y_pred: Symbol, power: float) -> Symbol:
+    """Half the deviance of positive values.
+
+    With x = log(t / p), a = 2 - power and b = 1 - power, it is p^a times the integral from 0 to x
+    of exp(a u) (exp(x - u) - 1) du.
+    """
+    a, b = 2 - power, 1 - power
+    x = log_ratio(y_pred, y_true)
+    # The integral's series: the coefficient of x^n / n! is 1 + a + ... + a^(n - 2).
+    reach = 0.5 / max(1, abs(a))
+    near = xp.abs(x) < reach
+    small = xp.where(near, x, 0)
+    series = xp.asarray(0)
+    for n in range(16, 1, -1):
+        coefficient = sum((a * reach) ** k * reach ** (n - 2 - k) for k in range(n - 1))
+        series = series * (small / reach) + coefficient / math.factorial(n)
+    close = xp.pow(y_pred, a) * small * small * series
+
+    # Far apart, the larger power of the two is factored out, so that no exponential overflows.
+    def power_gap(rate: float) -> Symbol:
+        """(t^rate - p^rate) / rate."""
+        true_leads = rate * x > 0
+        side = xp.where(true_leads, -1, 1)
+        return side * xp.pow(xp.where(true_leads, y_true, y_pred), rate) * _growth(rate, side * x)
+
+    return xp.where(near, close, y_true * power_gap(b) - power_gap(a))
+
+
+@metric()
+def tweedie_deviance(
+    y_true: ArrayLike, y_pred: ArrayLike, *, power: float = 0.0, **options: Unpack[Options]
+) -> Array:
+    """Mean Tweedie deviance: the MSE at `power=0`, Poisson at 1, gamma at 2.
+
+    Unless `power` is 0, predictions must be positive. The truth must not be negative from
+    `power=1`, and must be positive from `power=2`. Other values give NaN.
+
+    - Formula: `mean(2 (t^a / (a b) - t p^b / b + p^a / a)), a = 2 - power, b = 1 - power`
+    - Unit: the data's, to the power `2 - power`
+    - Best: 0
+    - Source: Jorgensen (1987)
+    """
+    power = check_number("power", power, "at most 0 or at least 1", lambda p: not 0 < p < 1)
+    if power == 0:
+        return mean_square(y_true, y_pred)
+    positive = y_true > 0
+    edge = xp.asarray(xp.nan)  # Half the deviance where the truth is not positive.
+    if power < 2:
+        edge = xp.pow(y_pred, 2 - power) / (2 - power)
+        if power < 0:
+            edge = edge - y_true * xp.pow(y_pred, 1 - power) / (1 - power)
+        else:
+            edge = xp.where(y_true == 0, edge, xp.nan)
+    inside = _positive_deviance(xp.where(positive, y_true, y_pred), y_pred, power)
+    return 2 * mean(xp.where(y_pred > 0, xp.where(positive, inside, edge), xp.nan))

@@ -1,0 +1,122 @@
+"""A plan sorts the metrics of a request into as few passes as they allow, and runs those."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+from .._backends import Backend
+from .._inputs.gate import read_arrays, result_dtype
+from .._typing import Array, ArrayLike, Arrays
+from .passes import Output, Pass, Reading, StatisticsPass
+from .request import Request
+
+# The key, in a state, of a zero whose dtype is that of the results.
+DTYPE = "dtype"
+
+
+class Plan:
+    """Made by `plan_for`. The methods that take a backend are run through `Backend.call`."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.labels: list[str] = []
+        self.stream_obstacles: dict[str, str] = {}
+        self.free_axes: dict[str, int] = {}
+        shared: dict[tuple[type[Pass], Reading], list[Output]] = {}
+        for label, definition, options, own_arrays, _ in request:
+            family, recipe = definition.configure(dict(options))
+            keys = {option: f"{label}/{option}" for option in own_arrays}
+            reading = Reading(family, recipe.prepare, recipe.keep, tuple(keys.items()))
+            parts = recipe.score if isinstance(recipe.score, Mapping) else {"": recipe.score}
+            for part, score in parts.items():
+                name = f"{label}/{part}" if part else label
+                if name in self.labels:
+                    raise ValueError(f"metrics gives two results named {name!r}; relabel one")
+                self.labels.append(name)
+                output = Output(name, score, recipe.empty, definition.centres_on_target)
+                shared.setdefault((recipe.pass_type, reading), []).append(output)
+            if obstacle := recipe.stream_obstacle or family.stream_obstacle():
+                self.stream_obstacles[label] = obstacle
+            self.free_axes |= {keys.get(name, name): a for name, a in family.free_axes.items()}
+        self.passes = [
+            pass_type(f"{index}/", reading, outputs)
+            for index, ((pass_type, reading), outputs) in enumerate(shared.items())
+        ]
+        self._nan_checks = [
+            each
+            for each in self.passes
+            if isinstance(each, StatisticsPass) and each.reading.family.raises_on_nan
+        ]
+        self._bound_twice = [pair for each in self.passes for pair in each.reading.own_arrays]
+        produced = [output.label for each in self.passes for output in each.outputs]
+        self._places = [produced.index(label) for label in self.labels]
+
+    def read(
+        self, values: Mapping[str, ArrayLike], home: Backend | None = None
+    ) -> tuple[Backend, Arrays]:
+        """A call's arrays, through the input gate."""
+        backend, arrays = read_arrays(values, self.free_axes, home)
+        for option, key in self._bound_twice:
+            if option in arrays:
+                raise TypeError(f"{option} is given for all metrics and as {key!r}; give it once")
+        for each in self._nan_checks:
+            counts = backend.call(each.count_nans, arrays)
+            for name, count in zip(("y_true", "y_pred"), counts, strict=True):
+                if (found := backend.to_float(count, "nan_policy='raise'")) > 0:
+                    raise ValueError(
+                        f"{name} holds NaN in {found:.0f} of the scored elements; mask them, or "
+                        "pass nan_policy='omit'"
+                    )
+        return backend, arrays
+
+    def labelled(self, scores: list[Array]) -> Arrays:
+        """The result of `score` or `compute`, in the order that was asked for."""
+        return {label: scores[at] for label, at in zip(self.labels, self._places, strict=True)}
+
+    def score(self, backend: Backend, arrays: Arrays) -> list[Array]:
+        dtype = self.result_dtype(backend, arrays)
+        return [score for each in self.passes for score in each.score(backend, arrays, dtype)]
+
+    def empty(self, backend: Backend, arrays: Arrays) -> Arrays:
+        state = {key: x for each in self.passes for key, x in each.empty(backend, arrays).items()}
+        return state | {DTYPE: self._dtype_marker(backend, {}, arrays)}
+
+    def update(self, backend: Backend, state: Arrays, arrays: Arrays) -> Arrays:
+        updated = {}
+        for each in self.passes:
+            updated.update(each.update(backend, state, arrays))
+        updated[DTYPE] = self._dtype_marker(backend, state, arrays)
+        return updated
+
+    def merge(self, backend: Backend, first: Arrays, second: Arrays) -> Arrays:
+        shapes = [{key: tuple(x.shape) for key, x in state.items()} for state in (first, second)]
+        if shapes[0] != shapes[1]:
+            raise ValueError(
+                f"cannot merge a state of shapes {shapes[0]} with one of shapes {shapes[1]}; both "
+                "must come from the same metrics and options, and keep axes of the same lengths"
+            )
+        merged = {
+            k: x for each in self.passes for k, x in each.merge(backend, first, second).items()
+        }
+        return merged | {DTYPE: first[DTYPE] + second[DTYPE]}
+
+    def compute(self, backend: Backend, state: Arrays) -> list[Array]:
+        dtype = backend.dtype_name(state[DTYPE])
+        return [
+            backend.cast(s, dtype) for each in self.passes for s in each.compute(backend, state)
+        ]
+
+    @staticmethod
+    def result_dtype(backend: Backend, arrays: Arrays) -> str:
+        names = [backend.dtype_name(arrays[n]) for n in ("y_true", "y_pred") if n in arrays]
+        return result_dtype(backend.work_name, *names)
+
+    def _dtype_marker(self, backend: Backend, state: Arrays, arrays: Arrays) -> Array:
+        dtype = self.result_dtype(backend, arrays)
+        if state:
+            held = backend.dtype_name(state[DTYPE])
+            widest = result_dtype(dtype, dtype, held)
+            return state[DTYPE] if widest == held else backend.cast(state[DTYPE], widest)
+        return backend.cast(backend.zeros((), like=next(iter(arrays.values()))), dtype)
+
+
+plan_for = lru_cache(maxsize=1024)(Plan)

@@ -1,0 +1,119 @@
+"""Reading a call's `metrics` and options into a value that a plan can be cached under."""
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .._typing import ArrayLike
+from .definition import Definition, definition_of
+
+Metrics: TypeAlias = Any  # A name, function or partial; several; or a mapping from labels to them.
+
+# These select, convert or average the data, so a metric that ignored one would score other data.
+_FOR_ALL_OR_NONE = frozenset(
+    {"axis", "average_over", "weights", "sample_weight", "mask", "nan_policy", "reduction"}
+    | {"group_ids", "num_groups", "luma", "crop", "quantize"}
+    | {"min_depth", "max_depth", "region", "align", "root"}
+)
+
+
+class Item(NamedTuple):
+    """One metric of a call."""
+
+    label: str
+    definition: Definition
+    options: tuple[tuple[str, Any], ...]
+    own_arrays: tuple[str, ...]  # Bound by a partial; their keys are "label/option".
+    spelling: str  # Keeps True, 1 and 1.0 apart in a cache, as only some of them pass a check.
+
+
+Request: TypeAlias = tuple[Item, ...]
+
+
+def read_request(
+    metrics: Metrics, options: Mapping[str, Any]
+) -> tuple[Request, dict[str, ArrayLike]]:
+    """What is asked for, and the options that are arrays."""
+    items: dict[str, Item] = {}
+    arrays: dict[str, ArrayLike] = {}
+    for label, metric in _labelled(metrics):
+        bound: dict[str, Any] = {}
+        if isinstance(metric, partial):
+            if metric.args:
+                raise TypeError(f"metrics holds {metric!r}; a partial may bind only keywords")
+            bound, metric = metric.keywords, metric.func
+        definition = definition_of(metric)
+        label = definition.name if label is None else label
+        check_options({label: definition}, bound)
+        item = read_item(label, definition, options, arrays, bound)
+        if items.setdefault(label, item) != item or (item.own_arrays and items[label] is not item):
+            raise ValueError(f"metrics holds two named {label!r}; label them in a dict")
+    if not items:
+        raise ValueError("metrics is empty; name at least one, such as ['rmse']")
+    check_options({label: item.definition for label, item in items.items()}, options)
+    return tuple(items.values()), arrays
+
+
+def read_item(
+    label: str,
+    definition: Definition,
+    options: Mapping[str, Any],
+    arrays: dict[str, ArrayLike],
+    bound: Mapping[str, Any],
+) -> Item:
+    """The item for one metric. The arrays among its options are put into `arrays`."""
+    settings, own_arrays = [], []
+    for name, value in {**options, **bound}.items():
+        if name not in definition.family.arrays:
+            if definition.takes(name):
+                settings.append((name, _hashable(name, value)))
+        elif bound.get(name) is not None:
+            arrays[f"{label}/{name}"] = value
+            own_arrays.append(name)
+        if name in definition.family.arrays and options.get(name) is not None:
+            arrays[name] = options[name]
+    settings.sort()
+    return Item(label, definition, tuple(settings), tuple(own_arrays), repr(settings))
+
+
+def check_options(definitions: Mapping[str, Definition], options: Mapping[str, Any]) -> None:
+    for name, value in options.items():
+        others = [label for label, definition in definitions.items() if not definition.takes(name)]
+        if len(others) == len(definitions):
+            known = {n for d in definitions.values() for n in (*d.own_options, *d.shared_options)}
+            raise TypeError(
+                f"{name!r} is not an option of {', '.join(others)}; the options are "
+                f"{', '.join(sorted(known))}"
+            )
+        if others and name in _FOR_ALL_OR_NONE and value is not None:
+            raise TypeError(
+                f"{name!r} changes what is scored, but {', '.join(others)} cannot take it; bind it "
+                "to the others with functools.partial, or make two calls"
+            )
+
+
+def _labelled(metrics: Metrics) -> list[tuple[str | None, Any]]:
+    if isinstance(metrics, Mapping):
+        for label in metrics:
+            if not isinstance(label, str):
+                raise TypeError(f"metrics has the label {label!r}; labels are strings")
+        return list(metrics.items())
+    if isinstance(metrics, set | frozenset):  # Their order differs between processes.
+        metrics = sorted(metrics, key=lambda metric: getattr(metric, "__name__", str(metric)))
+    several = isinstance(metrics, Iterable) and not isinstance(metrics, str)
+    return [(None, metric) for metric in (metrics if several else [metrics])]
+
+
+def _hashable(name: str, value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list | tuple | range):
+        return tuple([_hashable(name, item) for item in value])
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise TypeError(
+        f"{name} must be a plain Python value, got {type(value).__name__}; convert an array that "
+        f"holds one number with float({name})"
+    )

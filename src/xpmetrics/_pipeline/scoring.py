@@ -1,0 +1,128 @@
+"""From a batch to scores, in two levels: each slice is scored, then slices are averaged."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+from .. import _engines
+from .._backends import Backend
+from .._engines.summaries import run_on
+from .._formula import graph
+from .._formula import symbolic as xp
+from .._formula.graph import Node, Program
+from .._formula.reduction import reduction_for
+from .._formula.statistics import NEGATIVE_WEIGHT, WEIGHT, mean, overall
+from .._formula.symbolic import Symbol
+from .._inputs.batch import Batch
+from .._typing import Array, Arrays, Axes
+
+# Negative weights up to this share of the others are rounding, as in the cosine of 90 degrees.
+_NEGLIGIBLE = 1e-6
+# Numbers in the summary of the slices that are scored at one time, on an eager backend.
+_MOST_NUMBERS = 2**19
+
+
+def _is_sound(weight: Symbol, negative_weight: Symbol) -> Symbol:
+    return (negative_weight <= _NEGLIGIBLE * weight) & (weight < xp.inf)
+
+
+class Scorer:
+    """Scores that share one reading of a batch."""
+
+    def __init__(
+        self, scores: Sequence[Symbol], keep: Node = graph.TRUE, empty: Sequence[float] = ()
+    ) -> None:
+        """`empty` is what each score is when there is nothing to score; NaN by default."""
+        self.scores, self.empty = scores, empty or [math.nan] * len(scores)
+        self.reduction = reduction_for(scores, keep)
+        sound = _is_sound(WEIGHT, NEGATIVE_WEIGHT)
+        self.finish = self.reduction.finish(
+            xp.where(sound, xp.where(WEIGHT > 0, score, empty), math.nan)
+            for score, empty in zip(scores, self.empty, strict=True)
+        )
+
+    @cached_property
+    def average(self) -> "Scorer":
+        """The second level, whose elements are the slices."""
+        weight, negative_weight = xp.operand("weight"), xp.operand("negative_weight")
+        sound = _is_sound(overall(weight), overall(negative_weight))
+        means = [mean(xp.operand(f"score {index}")) for index in range(len(self.scores))]
+        return Scorer([xp.where(sound, m, math.nan) for m in means], (weight > 0).node, self.empty)
+
+    @cached_property
+    def _to_slices(self) -> Program:
+        return self.reduction.finish([WEIGHT, NEGATIVE_WEIGHT, *self.scores])
+
+    def score(self, batch: Batch, dtype: str | None = None, in_loop: bool = False) -> list[Array]:
+        """Each score, in the widest float or as `dtype`, with the axes that `batch` keeps."""
+        backend = batch.backend
+        if len(batch.reduced) < len(batch.shape):
+            kept = [axis for axis in batch.sliced if axis not in batch.averaged]
+            axis, pieces = self._split(batch, kept)
+            if pieces:
+                in_loop = in_loop or batch.size >= _engines.WORTH_COMPILING
+                parts = zip(*(self.score(piece, dtype, in_loop) for piece in pieces), strict=True)
+                place = kept.index(axis) + (batch.num_groups is not None)
+                return [backend.xp.concat(part, axis=place) for part in parts]
+        if batch.averaged:
+            scores = self.average.finished(backend, self.summarise_scores(batch, None, in_loop))
+        else:
+            scores = self.finished(
+                backend, _engines.summarise(self.reduction, batch, None, in_loop)
+            )
+        return scores if dtype is None else [backend.cast(score, dtype) for score in scores]
+
+    def finished(self, backend: Backend, summary: Array) -> list[Array]:
+        return run_on(backend, self.finish, summary=summary)
+
+    def summarise_scores(self, batch: Batch, onto: Array | None, in_loop: bool) -> Array:
+        """The summary, for `self.average`, of the scores of the slices of `batch`."""
+        operands, later = dict(batch.operands), {}
+        # Ids that never split a slice apply to whole scores, at no cost of groups times slices.
+        ids = operands.get("group_ids")
+        if ids is not None and all(ids.shape[axis] == 1 for axis in batch.reduced):
+            later["group_ids"] = operands.pop("group_ids")
+        if 0 in batch.averaged and "sample_weight" in operands:
+            later["sample_weight"] = operands["sample_mask"] = operands.pop("sample_weight")
+        inner = batch._replace(
+            operands=operands, num_groups=None if "group_ids" in later else batch.num_groups
+        )
+
+        axis, pieces = self._split(inner, batch.averaged)
+        if pieces:
+            in_loop = in_loop or batch.size >= _engines.WORTH_COMPILING
+            for piece in batch.split(axis, pieces[0].shape[axis]):
+                onto = self.summarise_scores(piece, onto, in_loop)
+            return onto
+        summary = _engines.summarise(self.reduction, inner, None, in_loop)
+        index = tuple(
+            0 if axis in batch.reduced else slice(None) for axis in range(len(batch.shape))
+        )
+        groups = () if inner.num_groups is None else (None,)
+        slices = self.slices(
+            batch.backend,
+            summary,
+            tuple(map(inner.summary_axis, batch.averaged)),
+            {name: array[(*groups, *index)] for name, array in later.items()},
+        )
+        if "group_ids" in later:
+            slices = slices._replace(num_groups=batch.num_groups)
+        return _engines.summarise(self.average.reduction, slices, onto, in_loop)
+
+    def slices(self, backend: Backend, summary: Array, averaged: Axes, extra: Arrays) -> Batch:
+        """The batch for `self.average`: the slices in `summary`, reduced along `averaged`."""
+        weight, negative_weight, *scores = run_on(backend, self._to_slices, summary=summary)
+        operands = {f"score {index}": score for index, score in enumerate(scores)}
+        operands.update(extra, weight=weight, negative_weight=negative_weight)
+        return Batch(backend, operands, tuple(weight.shape), averaged)
+
+    def _split(self, batch: Batch, axes: Sequence[int]) -> tuple[int, list[Batch]]:
+        """Pieces along one of `axes` if the summary of every slice at once would be large."""
+        block = batch.backend.block_size([*batch.operands.values()])
+        if block is not None:
+            numbers = 2 * len(self.reduction.rows) * math.prod(batch.summary_shape)
+            most = max(_MOST_NUMBERS, 4 * block)
+            for axis in axes if numbers > most else ():
+                if batch.shape[axis] > 1:
+                    return axis, batch.split(axis, max(1, batch.shape[axis] * most // numbers))
+        return 0, []

@@ -1,0 +1,1 @@
+"""Scoring data that arrives in batches."""
