@@ -1,0 +1,1 @@
+"""Metrics of images, depth maps, flow fields, poses and the features of a network."""
