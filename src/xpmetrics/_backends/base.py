@@ -164,7 +164,7 @@ class Backend:
 
         return {
             **{op: lifted(getattr(self.xp, op)) for op in graph.FUNCTIONS},
-            **_OPERATORS,
+            **OPERATORS,
             "abs": self.abs,
             "sqrt": self.sqrt,
             "where": self.where,
@@ -173,7 +173,7 @@ class Backend:
         }
 
 
-_OPERATORS: dict[str, Callable[..., Array]] = {
+OPERATORS: dict[str, Callable[..., Array]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,

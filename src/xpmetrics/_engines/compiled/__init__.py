@@ -1,0 +1,3 @@
+"""The compiled CPU engine: terms printed as vectorised LLVM code that accumulates in float64."""
+
+from .summaries import summarise as summarise

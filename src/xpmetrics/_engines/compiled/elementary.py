@@ -1,0 +1,86 @@
+"""Logarithms and exponentials on vectors of doubles, where libm would go one lane at a time.
+
+Each is a Taylor series after range reduction, and is within a few units in the last place.
+"""
+
+import math
+import sys
+from collections.abc import Sequence
+
+from .ir import Operand, Value
+
+_MANTISSA_BITS, _BIAS = 52, 1023
+_ONE, _ROOT_HALF = _BIAS << _MANTISSA_BITS, 0x3FE6A09E667F3BCD  # The bits of those doubles.
+# Integers added to this land in a double's lowest bits. AVX2 has no conversion for 64-bit ones.
+_SHIFTER, _SHIFTER_BITS = 1.5 * 2**52, 0x4338 << 48
+_LN2_HIGH = math.ldexp(round(math.ldexp(math.log(2), 32)), -32)  # Exact times any exponent.
+_LN2_LOW = -4.2009150726810846e-11
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """The constant term comes first. Even and odd powers are separate chains, to overlap."""
+    square = x * x
+    halves: list[Operand] = []
+    for chain in (coefficients[1::2], coefficients[0::2]):
+        total: Operand = chain[-1]
+        for coefficient in reversed(chain[:-1]):
+            total = x.function.intrinsic("fmuladd", total, square, coefficient)
+        halves.append(total)
+    return x.function.intrinsic("fmuladd", halves[0], x, halves[1])
+
+
+def _split(x: Value) -> tuple[Value, Value]:
+    """A normal number as a fraction between the roots of 1/2 and 2, and its power of two."""
+    bits = x.convert("bitcast", "i64") + (_ONE - _ROOT_HALF)
+    fraction = (bits & (1 << _MANTISSA_BITS) - 1) + _ROOT_HALF
+    power = ((bits >> _MANTISSA_BITS) | _SHIFTER_BITS).convert("bitcast", "double")
+    return fraction.convert("bitcast", "double"), power - (_SHIFTER + _BIAS)
+
+
+def _logarithm(x: Value, excess: Value, power: Value) -> Value:
+    """log(x), where x = (1 + excess) * 2**power, through log(1 + e) = 2 atanh(e / (2 + e))."""
+    f = x.function
+    s = excess / (excess + 2)
+    series = s * _polynomial(s * s, [2 / (2 * n + 1) for n in range(10)])
+    usual = f.intrinsic("fmuladd", power, math.log(2), series)
+    at_the_ends = f.select(x < 0, math.nan, f.select(x == 0, -math.inf, x))
+    return f.select((x > 0) & (x < math.inf), usual, at_the_ends)
+
+
+def log(x: Value) -> Value:
+    subnormal = x < sys.float_info.min
+    fraction, power = _split(x.function.select(subnormal, x * 2.0**54, x))
+    return _logarithm(x, fraction - 1, power - x.function.select(subnormal, 54, 0))
+
+
+def log1p(x: Value) -> Value:
+    rounded = x + 1
+    fraction, power = _split(rounded)
+    return _logarithm(rounded, x.function.select(power == 0, x, fraction - 1), power)
+
+
+def _exponential(x: Value) -> tuple[Value, Value, Value]:
+    """exp(x) as (1 + excess) times two powers of two, since one alone could overflow."""
+    f = x.function
+    x = f.select(x > 710, 710, f.select(x < -746, -746, x))
+    shifted = x * (1 / math.log(2)) + _SHIFTER
+    power = shifted - _SHIFTER
+    rest = (x - power * _LN2_HIGH) - power * _LN2_LOW
+    excess = rest * _polynomial(rest, [1 / math.factorial(n) for n in range(1, 14)])
+    both = shifted.convert("bitcast", "i64") + (2 * _BIAS - _SHIFTER_BITS)
+    first, second = (
+        (exponent << _MANTISSA_BITS).convert("bitcast", "double")
+        for exponent in (both >> 1, both - (both >> 1))
+    )
+    return excess, first, second
+
+
+def exp(x: Value) -> Value:
+    excess, first, second = _exponential(x)
+    return (excess + 1) * first * second
+
+
+def expm1(x: Value) -> Value:
+    excess, first, second = _exponential(x)
+    scale = first * second
+    return x.function.select(x < 40, excess * scale + (scale - 1), (excess + 1) * first * second)

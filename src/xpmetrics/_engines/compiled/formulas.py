@@ -1,0 +1,92 @@
+"""Printing a formula's graph as LLVM instructions, and reading its operands from memory."""
+
+import platform
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+from ..._backends.base import OPERATORS
+from ..._formula import graph
+from ..._formula.graph import Node, Program
+from ..._formula.symbolic import Symbol
+from . import elementary
+from .ir import Function, Operand, Value
+from .jit import cpu_features
+
+# The LLVM type that each dtype is loaded as, and its size in bytes.
+STORAGE = {
+    "bool": ("i8", 1),
+    **{
+        f"{sign}int{bits}": (f"i{bits}", bits // 8)
+        for sign in ("", "u")
+        for bits in (8, 16, 32, 64)
+    },
+    "bfloat16": ("i16", 2),
+    "float16": ("half", 2),
+    "float32": ("float", 4),
+    "float64": ("double", 8),
+}
+
+
+def can_read(dtype: str) -> bool:
+    if dtype == "float16":  # Other CPUs need a conversion routine that the process lacks.
+        return "+f16c" in cpu_features() or platform.machine().lower() in ("arm64", "aarch64")
+    return dtype in STORAGE
+
+
+def decode(op: str, stored: Value, dtype: str) -> Value:
+    """The value of one of `graph.READS`, from elements loaded as `STORAGE` says."""
+    if "float" in dtype:
+        if dtype == "bfloat16":
+            stored = (stored.convert("zext", "i32") << 16).convert("bitcast", "float")
+        number = stored if stored.kind == "double" else stored.convert("fpext", "double")
+        return number != 0 if op == "nonzero" else number
+    if op == "nonzero":
+        return stored != 0
+    if dtype == "bool":
+        return stored.function.select(stored != 0, 1, 0)
+    if op == "fine":
+        return (stored & graph.FINE_BITS).convert("trunc", "i32").convert("sitofp", "double")
+    if op == "coarse":
+        stored = stored & ~graph.FINE_BITS
+    return stored.convert("uitofp" if dtype.startswith("u") else "sitofp", "double")
+
+
+def maximum(f: Function, first: Operand, second: Operand) -> Value:
+    """NaN if either is."""
+    a, b = f.alike(first, second)
+    return f.select(a != a, a, f.select(a > b, a, b))
+
+
+def minimum(f: Function, first: Operand, second: Operand) -> Value:
+    a, b = f.alike(first, second)
+    return f.select(a != a, a, f.select(a < b, a, b))
+
+
+def _functions(f: Function) -> dict[str, Callable[..., Value]]:
+    renamed = {"abs": "fabs", "round": "roundeven"}
+    return {
+        **{op: partial(f.intrinsic, renamed.get(op, op)) for op in graph.FUNCTIONS},
+        **{op: getattr(elementary, op) for op in ("log", "log1p", "exp", "expm1")},
+        **OPERATORS,
+        "maximum": partial(maximum, f),
+        "minimum": partial(minimum, f),
+        "where": f.select,
+    }
+
+
+def emit(
+    f: Function,
+    formulas: Program | Iterable[Symbol],
+    lanes: int,
+    variables: Mapping[Any, Value],
+    read: Callable[[Node], Value] | None = None,
+) -> list[Value]:
+    """The formulas' values on `lanes` lanes. `read` gives the leaves that are not variables."""
+    program = formulas if isinstance(formulas, Program) else Program(s.node for s in formulas)
+
+    def leaf(node: Node) -> Value:
+        return variables[node.value] if node.op == "variable" or read is None else read(node)
+
+    results = program.run(_functions(f), leaf)
+    return [f.lift(x, "i1" if isinstance(x, bool) else "double", lanes) for x in results]

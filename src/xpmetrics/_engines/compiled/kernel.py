@@ -1,0 +1,243 @@
+"""The kernel that summarises tiles, printed from a batch's terms."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+from ..._formula import graph, pairs
+from ..._formula import symbolic as xp
+from ..._formula.graph import Node
+from ..._formula.reduction import Reduction
+from ..._formula.symbolic import Symbol
+from ..._formula.terms import Terms
+from .formulas import STORAGE, decode, emit, maximum
+from .ir import Function, Operand, Value, Variable
+from .jit import compile_function
+from .tiling import HEADER, LANES
+
+# Each reading about the last one's mean brings the pivot some 50 bits closer.
+_MOST_READINGS = 4
+
+
+class Access(NamedTuple):
+    """How a kernel loads the lanes of one operand."""
+
+    dtype: str
+    pattern: str  # "adjacent", "same" or "strided"
+
+
+class _Tile:
+    """Loads from one tile. A position counts along the tile's reduced axis."""
+
+    def __init__(self, kernel: "_Kernel", starts: Sequence[Value], length: Value) -> None:
+        self.kernel, self.starts, self.length = kernel, starts, length
+
+    def address(self, index: int, position: Operand) -> Value:
+        kernel = self.kernel
+        along = kernel.lane_strides if kernel.lanes_are_reduced else kernel.step_strides
+        return self.starts[index].offset(along[index] * position)
+
+    def reader(self, position: Operand, lanes: int) -> Callable[[Node], Value]:
+        kernel = self.kernel
+
+        def read(node: Node) -> Value:
+            index = kernel.terms.operands.index(node.value)
+            (dtype, pattern), start = kernel.accesses[index], self.address(index, position)
+            kind, stride = STORAGE[dtype][0], kernel.lane_strides[index]
+            if pattern == "strided":
+                stored = kernel.f.vector(
+                    [start.offset(stride * n).load(kind) for n in range(lanes)]
+                )
+            else:
+                stored = start.load(kind, lanes if pattern == "adjacent" else 1)
+            return decode(node.op, stored, dtype)
+
+        return read
+
+
+class _Kernel:
+    """kernel(table, counter, summaries, *operands): take units of tiles until none are left."""
+
+    def __init__(self, terms: Terms, accesses: Sequence[Access], lanes_are_reduced: bool) -> None:
+        self.terms, self.accesses, self.lanes_are_reduced = terms, accesses, lanes_are_reduced
+        self.width = 1 if lanes_are_reduced else LANES  # How many slices a tile has.
+        self.pivots = [pairs.variable("pivot", index) for index in range(len(terms.centred))]
+        # A term with no low part keeps the subtraction of one out of the loop.
+        self.pivots = [
+            pairs.single(pivot.high) if term.low.node is graph.ZERO else pivot
+            for pivot, term in zip(self.pivots, terms.centred, strict=True)
+        ]
+        self.summands = terms.summands(self.pivots)
+
+        self.f = f = Function(["ptr"] * (3 + len(accesses)))
+        table, counter, summaries, *self.operands = f.arguments
+        count = len(accesses)
+        numbers = [table.offset(8 * index).load("i64") for index in range(len(HEADER) + 3 * count)]
+        self.header = header = dict(zip(HEADER, numbers, strict=False))
+        strides, self.step_strides, self.prefetch_strides = (
+            numbers[len(HEADER) + count * part :][:count] for part in range(3)
+        )
+        self.lane_strides = [
+            f.lift({"same": 0, "adjacent": STORAGE[dtype][1]}.get(pattern, stride), "i64")
+            for (dtype, pattern), stride in zip(accesses, strides, strict=True)
+        ]
+        self.grid = table.offset(8 * len(numbers))
+
+        with f.forever() as leave_if:
+            unit = counter.take_number()
+            first = unit * header["tiles_per_unit"]
+            leave_if(first >= header["tiles"])
+            stop = f.intrinsic("smin", first + header["tiles_per_unit"], header["tiles"])
+            with f.loop(first, stop) as number:
+                self._add_tile(number, summaries.offset(unit * header["partial_bytes"]))
+
+    def _add_tile(self, number: Value, summary: Value) -> None:
+        f, header = self.f, self.header
+        lane, step, cell, *offsets = self._locate(number)
+        remaining, owned = header["lane_length"] - lane, None
+        if not self.lanes_are_reduced:
+            # The last lanes step back to fill a vector, and keep only what is theirs.
+            back = f.intrinsic("smax", LANES - remaining, 0)
+            offsets = [at - back * s for at, s in zip(offsets, self.lane_strides, strict=True)]
+            owned = f.vector([f.lift(index, "i64") for index in range(LANES)]) >= back
+            remaining, cell = header["step_length"] - step, cell - back
+        starts = [start.offset(at) for start, at in zip(self.operands, offsets, strict=True)]
+        tile = _Tile(self, starts, f.intrinsic("smin", remaining, header["tile_length"]))
+        parts = self._summarise(tile)
+        merge_into(self.terms.reduction, summary.offset(cell * 8), header["slices"], parts, owned)
+
+    def _locate(self, number: Value) -> list[Value]:
+        """The lane index, step index, slice index and operand offsets at which a tile starts."""
+        f = self.f
+        rest = Variable(number)
+        places = [Variable(f.lift(0, "i64")) for _ in range(3 + len(self.operands))]
+        with f.loop(0, self.header["dimensions"]) as dimension:
+            record = self.grid.offset(dimension * (8 * (1 + len(places))))
+            tiles = record.load("i64")
+            coordinate = rest.get() % tiles
+            rest.set(rest.get() // tiles)
+            for index, place in enumerate(places, start=1):
+                place.set(place.get() + coordinate * record.offset(8 * index).load("i64"))
+        return [place.get() for place in places]
+
+    def _summarise(self, tile: _Tile) -> list[Value]:
+        """Both parts of each row of the tile's summary."""
+        f, terms = self.f, self.terms
+        totals = [xp.leaf("variable", ("total", index)) for index in range(len(self.summands))]
+        maxima = [xp.leaf("variable", ("max", index)) for index in range(len(terms.maxima))]
+        pivots = self._first_scored(tile)
+        readings = Variable(f.lift(1, "i64"))
+        with f.forever() as leave_if:
+            values = {name: pivot.get() for name, pivot in pivots.items()}
+            results = zip(totals + maxima, self._read(tile, values), strict=True)
+            values |= {symbol.node.value: result for symbol, result in results}
+            [again] = emit(f, [terms.needs_recentring(totals)], self.width, values)
+            leave_if(~again.any() | (readings.get() >= _MOST_READINGS))
+            readings.set(readings.get() + 1)
+            means = self._pivot_parts(terms.recentred(self.pivots, totals))
+            for name, mean in zip(means, emit(f, means.values(), self.width, values), strict=True):
+                pivots[name].set(f.select(again, mean, values[name]))
+        rows = terms.rows(self.pivots, totals, maxima)
+        return emit(f, [part for row in rows for part in row], self.width, values)
+
+    def _pivot_parts(self, values: Sequence[pairs.Pair]) -> dict[Any, Symbol]:
+        """`values`, by the names of the pivots' variables."""
+        return {
+            variable.node.value: part
+            for pivot, value in zip(self.pivots, values, strict=True)
+            for variable, part in zip(pivot, value, strict=True)
+            if variable.node.op == "variable"
+        }
+
+    def _first_scored(self, tile: _Tile) -> dict[Any, Variable]:
+        f, terms = self.f, self._pivot_parts(self.terms.centred)
+        pivots = {name: Variable(f.lift(0, lanes=self.width)) for name in terms}
+        if not pivots:
+            return pivots
+        wanting, position = Variable(f.lift(True, "i1", self.width)), Variable(f.lift(0, "i64"))
+        with f.forever() as leave_if:
+            read = tile.reader(position.get(), self.width)
+            found = emit(f, [self.terms.keep], self.width, {}, read)[0] & wanting.get()
+            with f.when(found.any()):
+                values = emit(f, terms.values(), self.width, {}, read)
+                for pivot, value in zip(pivots.values(), values, strict=True):
+                    pivot.set(f.select(found, value, pivot.get()))
+            wanting.set(wanting.get() ^ found)
+            position.set(position.get() + 1)
+            leave_if(~wanting.get().any() | (position.get() >= tile.length))
+        return pivots
+
+    def _read(self, tile: _Tile, pivots: dict[Any, Value]) -> list[Value]:
+        """The totals of the summands, then the maxima, from one reading of the tile."""
+        f = self.f
+        varying = list({s.node: s for s in self.summands if s.node.op != "constant"}.values())
+        formulas = [*varying, *self.terms.maxima]
+        combines = [operator.add] * len(varying) + [partial(maximum, f)] * len(self.terms.maxima)
+
+        def accumulate(initial: Sequence[Value], lanes: int, *positions: Operand) -> list[Value]:
+            results = [Variable(value) for value in initial]
+            with f.loop(*positions) as position:
+                for index, ahead in enumerate(self.prefetch_strides if lanes > 1 else ()):
+                    tile.address(index, position).offset(ahead).prefetch()
+                values = emit(f, formulas, lanes, pivots, tile.reader(position, lanes))
+                for result, combine, value in zip(results, combines, values, strict=True):
+                    result.set(combine(result.get(), value))
+            return [result.get() for result in results]
+
+        neutral = [f.lift(0 if c is operator.add else -math.inf, lanes=LANES) for c in combines]
+        if self.lanes_are_reduced:
+            whole = tile.length & -LANES
+            results = accumulate(neutral, LANES, 0, whole, LANES)
+            folded = [result.fold(c) for result, c in zip(results, combines, strict=True)]
+            results = accumulate(folded, 1, whole, tile.length)
+        else:
+            results = accumulate(neutral, LANES, 0, tile.length)
+
+        sums = {summand.node: result for summand, result in zip(varying, results, strict=False)}
+        length = tile.length.convert("sitofp", "double")
+        totals = [sums[s.node] if s.node in sums else length * s.node.value for s in self.summands]
+        return [*totals, *results[len(varying) :]]
+
+
+def _places(summary: Value, slices: Value, reduction: Reduction) -> list[Value]:
+    return [summary.offset(slices * (8 * index)) for index in range(2 * len(reduction.rows))]
+
+
+def merge_into(
+    reduction: Reduction,
+    summary: Value,
+    slices: Value,
+    parts: Sequence[Value],
+    owned: Value | None = None,
+) -> None:
+    """Merge `parts` into the slices that start at `summary`, in a summary of so many `slices`."""
+    lanes, places = parts[0].lanes, _places(summary, slices, reduction)
+    sides = {"first": [place.load("double", lanes) for place in places], "second": parts}
+    variables = {
+        (name, *divmod(i, 2)): v for name, side in sides.items() for i, v in enumerate(side)
+    }
+    merged = emit(summary.function, reduction.merge, lanes, variables)
+    for place, value in zip(places, merged, strict=True):
+        place.store(value, owned)
+
+
+@lru_cache(maxsize=512)
+def tile_kernel(
+    terms: Terms, accesses: tuple[Access, ...], lanes_are_reduced: bool
+) -> Callable[..., None]:
+    return compile_function(_Kernel(terms, accesses, lanes_are_reduced).f)
+
+
+@lru_cache(maxsize=512)
+def merge_kernel(reduction: Reduction) -> Callable[..., None]:
+    """kernel(summaries, count, slices): merge adjacent summaries into the first, in order."""
+    f = Function(["ptr", "i64", "i64"])
+    summaries, count, slices = f.arguments
+    with f.loop(1, count) as index, f.loop(0, slices) as cell:
+        target = summaries.offset(cell * 8)
+        source = target.offset(index * slices * (16 * len(reduction.rows)))
+        parts = [place.load("double") for place in _places(source, slices, reduction)]
+        merge_into(reduction, target, slices, parts)
+    return compile_function(f)

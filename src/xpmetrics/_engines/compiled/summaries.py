@@ -1,0 +1,80 @@
+"""Running the kernel on a batch's own memory."""
+
+import ctypes
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from ..._formula.terms import Terms
+from ..._inputs.batch import Batch
+from ..._typing import Array, Axes, Shape
+from ..geometry import walks
+from ..threads import share
+from .formulas import STORAGE, can_read
+from .kernel import Access, merge_kernel, tile_kernel
+from .tiling import tile
+
+Layout = tuple[Shape, str, tuple[int, ...]]  # An operand's shape, dtype and strides.
+
+
+class _Launch:
+    """All that a call needs but the addresses."""
+
+    def __init__(
+        self, terms: Terms, shape: Shape, reduced: Axes, layouts: tuple[Layout, ...]
+    ) -> None:
+        self.reduction, rows = terms.reduction, len(terms.reduction.rows)
+        axes = walks(shape, reduced, [(own, strides) for own, _, strides in layouts])
+        self.tiling = tiling = tile(axes, len(layouts), rows, shape)
+        accesses = tuple(
+            Access(dtype, {0: "same", STORAGE[dtype][1]: "adjacent"}.get(stride, "strided"))
+            for (_, dtype, _), stride in zip(layouts, tiling.lane_strides, strict=True)
+        )
+        self.kernel = tile_kernel(terms, accesses, tiling.lanes_are_reduced)
+        self.table = (ctypes.c_int64 * len(tiling.table))(*tiling.table)
+
+        sliced = [axis for axis in range(len(shape)) if axis not in reduced]
+        stored = [*(a for a in sliced if a not in tiling.summary_order), *tiling.summary_order]
+        self.slices = math.prod(shape[axis] for axis in sliced)
+        self.stored_shape = (tiling.partials, rows, 2, *(shape[axis] for axis in stored))
+        self.order = (0, 1, *(2 + stored.index(axis) for axis in sliced))
+
+    def __call__(self, addresses: list[int], onto: Array | None) -> Array:
+        partials = np.zeros(self.stored_shape)
+        summary = partials[0].transpose(self.order)
+        if onto is not None:
+            summary[...] = onto
+        start = ctypes.byref(ctypes.c_char.from_buffer(partials))
+        arguments = (self.table, ctypes.byref(ctypes.c_int64()), start, *addresses)
+        share(lambda: self.kernel(*arguments), self.tiling.units)
+        if self.tiling.partials == 1:
+            return summary
+        merge_kernel(self.reduction)(start, self.tiling.partials, self.slices)
+        return summary.copy()
+
+
+@lru_cache(maxsize=512)
+def _launch(
+    terms: Terms, shape: Shape, reduced: Axes, layouts: tuple[Layout, ...]
+) -> _Launch | None:
+    readable = all(can_read(dtype) for _, dtype, _ in layouts)
+    return _Launch(terms, shape, reduced, layouts) if readable else None
+
+
+def summarise(terms: Terms, batch: Batch, onto: Array | None) -> Array | None:
+    """The summary of `batch` merged with `onto`, or None if the kernel cannot read the batch."""
+    if batch.num_groups is not None:
+        return None
+    backend, addresses, layouts = batch.backend, [], []
+    for name in terms.operands:
+        array = batch.operands[name]
+        memory = backend.memory(array)
+        if memory is None:
+            return None
+        addresses.append(memory.address)
+        layouts.append((array.shape, memory.dtype, memory.strides))
+    launch = _launch(terms, batch.shape, batch.reduced, tuple(layouts))
+    if launch is None:
+        return None
+    return backend.from_numpy(launch(addresses, None if onto is None else backend.to_numpy(onto)))
