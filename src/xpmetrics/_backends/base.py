@@ -129,6 +129,16 @@ class Backend:
         split = array.ndim - axes
         return self.xp.reshape(array, (*array.shape[:split], math.prod(array.shape[split:])))
 
+    def correlate(self, array: Array, taps: tuple[float, ...], axes: Sequence[int]) -> Array:
+        """The sums, weighted by symmetric `taps` along each of `axes`, over every whole window."""
+        middle = len(taps) // 2
+        for axis in axes:
+            views = shifts(array, axis, len(taps))
+            array = taps[middle] * views[middle]
+            for index in range(middle):
+                array += taps[index] * (views[index] + views[-1 - index])
+        return array
+
     def read(self, op: str, array: Array) -> Array:
         """The value of one of `graph.READS`."""
         if op == "operand":
@@ -171,6 +181,12 @@ class Backend:
             "detach": self.detach,
             "apply": lambda function, *arrays: function(self, *arrays),
         }
+
+
+def shifts(array: Array, axis: int, size: int) -> list[Array]:
+    """For each place in a window of this `size`, the view of it in every window along `axis`."""
+    count, before = array.shape[axis] - size + 1, [slice(None)] * axis
+    return [array[(*before, slice(start, start + count), ...)] for start in range(size)]
 
 
 OPERATORS: dict[str, Callable[..., Array]] = {

@@ -1,9 +1,18 @@
 """From a batch of images to the summed scores of their sliding windows."""
 
-from .._formula.windows import Windows
+import math
+import operator
+from collections.abc import Sequence
+from functools import reduce
+
+from .._backends import Backend
+from .._backends.base import shifts
+from .._formula.graph import Program
+from .._formula.windows import ORIGIN, Moments, Windows, moments, powers
 from .._inputs.batch import Batch
-from .._typing import Array
+from .._typing import Array, Axes
 from . import fused_engine
+from .threads import map_in_threads
 
 # A window costs far more than an element-wise term, so a compiler pays off sooner.
 _WORTH_COMPILING = 2**16
@@ -24,10 +33,97 @@ def window_sums(windows: Windows, batch: Batch) -> Array:
     one that does not. The mean score must be within 1e-5 at any offset of the pixels, so take the
     moments in float64 about a nearby pixel, or centre each pass on its middle tap.
     """
+    backend = batch.backend
     engine = fused_engine(batch, batch.size >= _WORTH_COMPILING)
     sums = engine.window_sums(windows, batch) if engine and batch.size else None
-    return _portable(windows, batch) if sums is None else sums
+    if sums is not None:
+        return sums
+    block = backend.block_size([*batch.operands.values()]) or math.inf
+    return _in_blocks(windows, batch, block, backend.runs_blocks_in_threads)
 
 
-def _portable(windows: Windows, batch: Batch) -> Array:
-    raise NotImplementedError
+def elements(program: Program, batch: Batch) -> list[Array]:
+    """A program on a batch's operands, as whole arrays. A constant stays a Python value."""
+    backend, operands = batch.backend, batch.operands
+    return program.run(backend.functions, lambda read: backend.read(read.op, operands[read.value]))
+
+
+def _in_blocks(windows: Windows, batch: Batch, block: float, threaded: bool) -> Array:
+    overlap = len(windows.taps) - 1
+    # Tiles share their borders, so a narrower one would mostly repeat its neighbours' work.
+    side = max(int(min(block, batch.size) ** (1 / len(batch.reduced))), 4 * overlap, 1)
+    planes = [axis for axis in batch.sliced if batch.shape[axis] > 1]
+    wide = [axis for axis in batch.reduced if batch.shape[axis] > side + overlap]
+    if batch.size <= block or not (planes or wide):
+        return _whole(windows, batch)
+    axis = (planes or wide)[0]
+    length = max(1 if planes else side, int(batch.shape[axis] * block / batch.size))
+    length = min(length, batch.shape[axis] - (1 if planes else overlap + 1))
+    pieces = batch.split(axis, length, 0 if planes else overlap)
+    here = threaded and (len(pieces) >= 8 or batch.size <= 8 * block)
+
+    def sum_piece(piece: Batch) -> Array:
+        return _in_blocks(windows, piece, block, threaded and not here)
+
+    sums = map_in_threads(sum_piece, pieces) if here else [*map(sum_piece, pieces)]
+    return batch.backend.xp.concat(sums, axis=1 + axis) if planes else reduce(operator.add, sums)
+
+
+def _whole(windows: Windows, batch: Batch) -> Array:
+    backend, space = batch.backend, batch.reduced
+    *images, keep = elements(windows.pixels, batch)
+    if backend.work_name == "float64":
+        found = _about_origins(backend, images, keep, windows.taps, space)
+    else:
+        found = _about_middle_taps(images, windows.taps, space)
+    [scores] = windows.score.run(backend.functions, lambda moment: getattr(found, moment.value))
+    if keep is True:
+        counts = backend.full(batch.summary_shape, float(math.prod(scores.shape[space[0] :])))
+    else:
+        keep = backend.xp.broadcast_to(keep, (*keep.shape[: space[0]], *batch.shape[space[0] :]))
+        for axis in space:
+            keep = reduce(operator.and_, shifts(keep, axis, len(windows.taps)))
+        scores = backend.where(keep, scores, 0.0)
+        counts = backend.sum(backend.widen(keep), len(space))
+    return backend.xp.stack(backend.xp.broadcast_arrays(backend.sum(scores, len(space)), counts))
+
+
+def _about_origins(
+    backend: Backend, images: Sequence[Array], keep: Array, taps: tuple[float, ...], space: Axes
+) -> Moments:
+    def origin(image: Array) -> Array:
+        def extreme(function: Array, neutral: float) -> Array:
+            kept = image if keep is True else backend.where(keep, image, neutral)
+            return function(kept, axis=space, keepdims=True)
+
+        ends = {"least": extreme(xp.min, math.inf), "greatest": extreme(xp.max, -math.inf)}
+        return ORIGIN.run(backend.functions, lambda end: ends[end.value])[0]
+
+    xp = backend.xp
+    origins = [origin(backend.detach(image)) for image in images]
+    maps = powers(images[0] - origins[0], images[1] - origins[1])
+    return moments([backend.correlate(each, taps, space) for each in maps], origins)
+
+
+def _about_middle_taps(images: Sequence[Array], taps: tuple[float, ...], space: Axes) -> Moments:
+    """Each pass takes moments about its middle tap, so that float32 has nothing to cancel.
+
+    A mean is held as that tap's pixel and an offset from it.
+    """
+    middle, offsets, variances = len(taps) // 2, [], []  # type: ignore[var-annotated]
+    for axis in space:
+        pixels, offsets, variances = (
+            [shifts(each, axis, len(taps)) for each in maps] for maps in (images, offsets, variances)
+        )
+        means = [0.0] * 4
+        for index, tap in enumerate(taps):
+            steps = [each[index] - each[middle] for each in pixels]
+            for side, each in enumerate(offsets):
+                steps[side] = steps[side] + (each[index] - each[middle])
+            terms = powers(*steps)
+            for side, each in enumerate(variances, start=2):
+                terms[side] = terms[side] + each[index]
+            means = [mean + tap * term for mean, term in zip(means, terms, strict=True)]
+        found = moments(means, [each[middle] for each in offsets] or [0.0, 0.0])
+        images, offsets, variances = [each[middle] for each in pixels], [*found[:2]], [*found[2:]]
+    return Moments(images[0] + offsets[0], images[1] + offsets[1], *variances)

@@ -1,20 +1,24 @@
-"""What an engine computes per sliding window of a pair of images."""
+"""What an engine computes per sliding window of a pair of images.
 
+An engine subtracts an origin from each image, takes the window means of their `powers`, and gets
+the `moments` that a window is scored by.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from . import symbolic as xp
 from .graph import Program
-from .symbolic import Symbol
 
 
 class Moments(NamedTuple):
     """The weighted moments of the two images in one window. Variances are the population's."""
 
-    true_mean: Symbol
-    pred_mean: Symbol
-    summed_variance: Symbol  # That of the truth plus that of the prediction.
-    error_variance: Symbol  # That of their difference.
+    true_mean: Any
+    pred_mean: Any
+    summed_variance: Any  # That of the truth plus that of the prediction.
+    error_variance: Any  # That of their difference.
 
 
 # Each is the variable that its field names.
@@ -30,3 +34,27 @@ class Windows:
     # kept. The first two are zero where it is not; the third is graph.TRUE if nothing is masked.
     pixels: Program
     score: Program  # From the variables of MOMENTS to one number.
+
+
+def _origin() -> Program:
+    nearest = xp.clip(0, xp.leaf("variable", "least"), xp.leaf("variable", "greatest"))
+    return xp.program(xp.where(xp.isfinite(nearest), nearest, 0))
+
+
+# From the variables "least" and "greatest" of some kept pixels, the value between them that is
+# nearest to zero. It removes a shared offset, and no outlier can make it worse than none.
+ORIGIN = _origin()
+
+
+def powers(true: Any, pred: Any) -> list[Any]:
+    """What is averaged over a window, for symbols or arrays or an engine's own values."""
+    error = pred - true
+    return [true, pred, true * true + pred * pred, error * error]
+
+
+def moments(means: Sequence[Any], origins: Sequence[Any]) -> Moments:
+    """From the window means of the `powers` of the pixels less their `origins`."""
+    true, pred, squares, squared_error = powers(*means[:2])
+    return Moments(
+        true + origins[0], pred + origins[1], means[2] - squares, means[3] - squared_error
+    )

@@ -40,16 +40,18 @@ class Batch(NamedTuple):
         """The place in `summary_shape` of one of the sliced axes."""
         return self.sliced.index(axis) + (self.num_groups is not None)
 
-    def split(self, axis: int, length: int) -> list["Batch"]:
-        """Views of consecutive stretches along `axis`, all but the last of this `length`."""
-        pieces = []
-        for start in range(0, self.shape[axis], length):
-            stop = min(start + length, self.shape[axis])
-            index = (*[slice(None)] * axis, slice(start, stop), ...)
-            operands = {
-                name: array if array.shape[axis] == 1 else array[index]
-                for name, array in self.operands.items()
-            }
-            shape = (*self.shape[:axis], stop - start, *self.shape[axis + 1 :])
-            pieces.append(self._replace(operands=operands, shape=shape))
-        return pieces
+    def split(self, axis: int, length: int, overlap: int = 0) -> list["Batch"]:
+        """Views along `axis` that start `length` apart and reach `overlap` into the next."""
+        end = self.shape[axis]
+        starts = range(0, end - overlap, length)
+        return [self.part(axis, start, min(start + length + overlap, end)) for start in starts]
+
+    def part(self, axis: int, start: int, stop: int) -> "Batch":
+        """The view of a stretch along `axis`."""
+        index = (*[slice(None)] * axis, slice(start, stop), ...)
+        operands = {
+            name: array if array.shape[axis] < self.shape[axis] else array[index]
+            for name, array in self.operands.items()
+        }
+        shape = (*self.shape[:axis], stop - start, *self.shape[axis + 1 :])
+        return self._replace(operands=operands, shape=shape)
