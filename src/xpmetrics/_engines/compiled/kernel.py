@@ -1,5 +1,6 @@
 """The kernel that summarises tiles, printed from a batch's terms."""
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -8,10 +9,11 @@ from typing import Any, NamedTuple
 
 from ..._formula import graph, pairs
 from ..._formula import symbolic as xp
-from ..._formula.graph import Node
+from ..._formula.graph import Node, Program
 from ..._formula.reduction import Reduction
 from ..._formula.symbolic import Symbol
 from ..._formula.terms import Terms
+from . import integers
 from .formulas import STORAGE, decode, emit, maximum
 from .ir import Function, Operand, Value, Variable
 from .jit import compile_function
@@ -39,8 +41,12 @@ class _Tile:
         along = kernel.lane_strides if kernel.lanes_are_reduced else kernel.step_strides
         return self.starts[index].offset(along[index] * position)
 
-    def reader(self, position: Operand, lanes: int) -> Callable[[Node], Value]:
+    def reader(
+        self, position: Operand, lanes: int, in_integers: bool = False
+    ) -> Callable[[Node], Value]:
         kernel = self.kernel
+        for index, ahead in enumerate(kernel.prefetch_strides if lanes > 1 else ()):
+            self.address(index, position).offset(ahead).prefetch()
 
         def read(node: Node) -> Value:
             index = kernel.terms.operands.index(node.value)
@@ -52,6 +58,8 @@ class _Tile:
                 )
             else:
                 stored = start.load(kind, lanes if pattern == "adjacent" else 1)
+            if in_integers and node.op == "operand":
+                return integers.decode(stored, dtype)
             return decode(node.op, stored, dtype)
 
         return read
@@ -63,6 +71,8 @@ class _Kernel:
     def __init__(self, terms: Terms, accesses: Sequence[Access], lanes_are_reduced: bool) -> None:
         self.terms, self.accesses, self.lanes_are_reduced = terms, accesses, lanes_are_reduced
         self.width = 1 if lanes_are_reduced else LANES  # How many slices a tile has.
+        dtypes = {name: access.dtype for name, access in zip(terms.operands, accesses, strict=True)}
+        self.in_integers = integers.suffice(terms, dtypes)
         self.pivots = [pairs.variable("pivot", index) for index in range(len(terms.centred))]
         # A term with no low part keeps the subtraction of one out of the loop.
         self.pivots = [
@@ -171,31 +181,38 @@ class _Kernel:
 
     def _read(self, tile: _Tile, pivots: dict[Any, Value]) -> list[Value]:
         """The totals of the summands, then the maxima, from one reading of the tile."""
-        f = self.f
-        varying = list({s.node: s for s in self.summands if s.node.op != "constant"}.values())
-        formulas = [*varying, *self.terms.maxima]
-        combines = [operator.add] * len(varying) + [partial(maximum, f)] * len(self.terms.maxima)
+        f, maxima = self.f, self.terms.maxima
+        varying = list(dict.fromkeys(s.node for s in self.summands if s.node.op != "constant"))
+        factors = [node.args if node.op == "multiply" else (node, graph.ONE) for node in varying]
+        program = Program([*(term.node for term in maxima), *itertools.chain(*factors)])
 
         def accumulate(initial: Sequence[Value], lanes: int, *positions: Operand) -> list[Value]:
             results = [Variable(value) for value in initial]
             with f.loop(*positions) as position:
-                for index, ahead in enumerate(self.prefetch_strides if lanes > 1 else ()):
-                    tile.address(index, position).offset(ahead).prefetch()
-                values = emit(f, formulas, lanes, pivots, tile.reader(position, lanes))
-                for result, combine, value in zip(results, combines, values, strict=True):
-                    result.set(combine(result.get(), value))
+                values = iter(emit(f, program, lanes, pivots, tile.reader(position, lanes)))
+                for greatest in results[len(varying) :]:
+                    greatest.set(maximum(f, greatest.get(), next(values)))
+                for total in results[: len(varying)]:
+                    total.set(f.intrinsic("fmuladd", next(values), next(values), total.get()))
             return [result.get() for result in results]
 
-        neutral = [f.lift(0 if c is operator.add else -math.inf, lanes=LANES) for c in combines]
-        if self.lanes_are_reduced:
-            whole = tile.length & -LANES
-            results = accumulate(neutral, LANES, 0, whole, LANES)
-            folded = [result.fold(c) for result, c in zip(results, combines, strict=True)]
-            results = accumulate(folded, 1, whole, tile.length)
-        else:
+        neutral = [f.lift(x, lanes=LANES) for x in [0] * len(varying) + [-math.inf] * len(maxima)]
+        if not self.lanes_are_reduced:
             results = accumulate(neutral, LANES, 0, tile.length)
+        else:
+            if self.in_integers:
+                whole = tile.length & -integers.LANES
+                reader = partial(tile.reader, lanes=integers.LANES, in_integers=True)
+                results = integers.totals(f, varying, whole, reader)
+            else:
+                whole = tile.length & -LANES
+                results = [
+                    result.fold(operator.add if index < len(varying) else partial(maximum, f))
+                    for index, result in enumerate(accumulate(neutral, LANES, 0, whole, LANES))
+                ]
+            results = accumulate(results, 1, whole, tile.length)
 
-        sums = {summand.node: result for summand, result in zip(varying, results, strict=False)}
+        sums = dict(zip(varying, results, strict=False))
         length = tile.length.convert("sitofp", "double")
         totals = [sums[s.node] if s.node in sums else length * s.node.value for s in self.summands]
         return [*totals, *results[len(varying) :]]

@@ -11,6 +11,7 @@ from ..._inputs.batch import Batch
 from ..._typing import Array, Axes, Shape
 from ..geometry import walks
 from ..threads import share
+from . import integers
 from .formulas import STORAGE, can_read
 from .kernel import Access, merge_kernel, tile_kernel
 from .tiling import tile
@@ -26,7 +27,9 @@ class _Launch:
     ) -> None:
         self.reduction, rows = terms.reduction, len(terms.reduction.rows)
         axes = walks(shape, reduced, [(own, strides) for own, _, strides in layouts])
-        self.tiling = tiling = tile(axes, len(layouts), rows, shape)
+        dtypes = {name: layout[1] for name, layout in zip(terms.operands, layouts, strict=True)}
+        run = integers.TILE_LENGTH if integers.suffice(terms, dtypes) else None
+        self.tiling = tiling = tile(axes, len(layouts), rows, shape, run)
         accesses = tuple(
             Access(dtype, {0: "same", STORAGE[dtype][1]: "adjacent"}.get(stride, "strided"))
             for (_, dtype, _), stride in zip(layouts, tiling.lane_strides, strict=True)

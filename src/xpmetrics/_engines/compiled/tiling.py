@@ -16,11 +16,12 @@ LANES = 8
 # Additions per lane before a tile's sums are merged in two parts, which bounds their rounding.
 _STEPS = 256
 # Where steps are this many bytes apart, a long tile would push its own lines out of the cache.
-_WIDE, _WIDE_STEPS = 512, 32
+_WIDE, _WIDE_STEPS = 512, 128
 # Reduced axes shorter than this spend more on merging than on elements.
 _LEAST_RUN = 64
 _UNIT_ELEMENTS, _MOST_UNITS, _MOST_PARTIAL_NUMBERS = 2**16, 128, 2**19
-_PREFETCH_BYTES = 1024
+# Bytes to prefetch ahead: along one stream, and along each of a wide tile's many.
+_FAR_AHEAD, _JUST_AHEAD = 4096, 128
 
 
 class Tiling(NamedTuple):
@@ -51,12 +52,13 @@ class _Dimension(NamedTuple):
     is_reduced: bool
 
 
-def tile(walks: Sequence[Walk], operands: int, rows: int, shape: Shape) -> Tiling:
+def tile(walks: Sequence[Walk], operands: int, rows: int, shape: Shape, run: int | None) -> Tiling:
+    """`run` is the length of a tile along reduced lanes, where rounding does not limit it."""
     nowhere = Walk(1, (0,) * operands, True, (), 0)
     lane = _innermost(walks, nowhere, lambda walk: _LEAST_RUN if walk.is_reduced else LANES)
     if not lane.is_reduced and lane.length < LANES:
         lane = _innermost([walk for walk in walks if walk.is_reduced], nowhere, lambda _: LANES)
-    step, tile_length, ahead = nowhere, LANES * _STEPS, lane
+    step, tile_length, ahead = nowhere, run or LANES * _STEPS, lane
     if not lane.is_reduced:
         step = _innermost([walk for walk in walks if walk.is_reduced], nowhere, lambda _: LANES)
         tile_length, ahead = (_WIDE_STEPS, lane) if step.spacing > _WIDE else (_STEPS, step)
@@ -91,9 +93,7 @@ def tile(walks: Sequence[Walk], operands: int, rows: int, shape: Shape) -> Tilin
     units = -(-tiles // per_unit)
 
     header = (len(grid), tiles, per_unit, 8 * numbers * separate, slices)
-    distance = (_PREFETCH_BYTES if ahead is step or lane.is_reduced else 128) // max(
-        ahead.spacing, 1
-    )
+    distance = (_FAR_AHEAD if ahead.is_reduced else _JUST_AHEAD) // max(ahead.spacing, 1)
     table = [
         *(*header, lane.length, step.length, tile_length),
         *(*lane.strides, *step.strides, *(max(distance, 8) * stride for stride in ahead.strides)),
