@@ -72,5 +72,5 @@ def _from_pandas(table: Any) -> Array:
 def _from_polars(table: Any) -> Array:
     # NumPy has no missing truth value, so polars would give objects.
     polars = sys.modules["polars"]
-    gaps = [c.name for c in table if c.dtype == polars.Boolean and c.null_count()]
-    return (table.cast(dict.fromkeys(gaps, polars.Float64)) if gaps else table).to_numpy()
+    gaps = any(c.dtype == polars.Boolean and c.null_count() for c in table)
+    return (table.cast({polars.Boolean: polars.Float64}) if gaps else table).to_numpy()
