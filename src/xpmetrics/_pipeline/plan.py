@@ -1,16 +1,15 @@
 """A plan sorts the metrics of a request into as few passes as they allow, and runs those."""
 
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from .._backends import Backend
+from .._backends.base import Uncached
 from .._inputs.gate import read_arrays, result_dtype
 from .._typing import Array, ArrayLike, Arrays
+from .identity import described_formulas, described_metrics, digest
 from .passes import Output, Pass, Reading, StatisticsPass
 from .request import Request
-
-# The key, in a state, of a zero whose dtype is that of the results.
-DTYPE = "dtype"
 
 
 class Plan:
@@ -21,6 +20,7 @@ class Plan:
         self.labels: list[str] = []
         self.stream_obstacles: dict[str, str] = {}
         self.free_axes: dict[str, int] = {}
+        self.calls_user_code = False
         shared: dict[tuple[type[Pass], Reading], list[Output]] = {}
         for label, definition, options, own_arrays, _ in request:
             family, recipe = definition.configure(dict(options))
@@ -37,6 +37,9 @@ class Plan:
             if obstacle := recipe.stream_obstacle or family.stream_obstacle():
                 self.stream_obstacles[label] = obstacle
             self.free_axes |= {keys.get(name, name): a for name, a in family.free_axes.items()}
+            self.calls_user_code |= recipe.calls_user_code
+        if self.calls_user_code:
+            vars(self).update(score=Uncached(self.score), update=Uncached(self.update))
         self.passes = [
             pass_type(f"{index}/", reading, outputs)
             for index, ((pass_type, reading), outputs) in enumerate(shared.items())
@@ -49,6 +52,16 @@ class Plan:
         self._bound_twice = [pair for each in self.passes for pair in each.reading.own_arrays]
         produced = [output.label for each in self.passes for output in each.outputs]
         self._places = [produced.index(label) for label in self.labels]
+
+    @cached_property
+    def marker(self) -> str:
+        """The key, in a state, of a zero in the results' dtype. It tells whose state it is."""
+        scores = [output.score.node for each in self.passes for output in each.outputs]
+        return f"dtype/{digest(described_metrics(self.request), described_formulas(scores))}"
+
+    def owner(self, key: str) -> Pass:
+        """The pass that owns one of the other keys of a state."""
+        return self.passes[int(key.partition("/")[0])]
 
     def read(
         self, values: Mapping[str, ArrayLike], home: Backend | None = None
@@ -78,13 +91,13 @@ class Plan:
 
     def empty(self, backend: Backend, arrays: Arrays) -> Arrays:
         state = {key: x for each in self.passes for key, x in each.empty(backend, arrays).items()}
-        return state | {DTYPE: self._dtype_marker(backend, {}, arrays)}
+        return state | {self.marker: self._dtype_marker(backend, {}, arrays)}
 
     def update(self, backend: Backend, state: Arrays, arrays: Arrays) -> Arrays:
         updated = {}
         for each in self.passes:
             updated.update(each.update(backend, state, arrays))
-        updated[DTYPE] = self._dtype_marker(backend, state, arrays)
+        updated[self.marker] = self._dtype_marker(backend, state, arrays)
         return updated
 
     def merge(self, backend: Backend, first: Arrays, second: Arrays) -> Arrays:
@@ -97,10 +110,10 @@ class Plan:
         merged = {
             k: x for each in self.passes for k, x in each.merge(backend, first, second).items()
         }
-        return merged | {DTYPE: first[DTYPE] + second[DTYPE]}
+        return merged | {self.marker: first[self.marker] + second[self.marker]}
 
     def compute(self, backend: Backend, state: Arrays) -> list[Array]:
-        dtype = backend.dtype_name(state[DTYPE])
+        dtype = backend.dtype_name(state[self.marker])
         return [
             backend.cast(s, dtype) for each in self.passes for s in each.compute(backend, state)
         ]
@@ -113,9 +126,11 @@ class Plan:
     def _dtype_marker(self, backend: Backend, state: Arrays, arrays: Arrays) -> Array:
         dtype = self.result_dtype(backend, arrays)
         if state:
-            held = backend.dtype_name(state[DTYPE])
+            held = backend.dtype_name(state[self.marker])
             widest = result_dtype(dtype, dtype, held)
-            return state[DTYPE] if widest == held else backend.cast(state[DTYPE], widest)
+            return (
+                state[self.marker] if widest == held else backend.cast(state[self.marker], widest)
+            )
         return backend.cast(backend.zeros((), like=next(iter(arrays.values()))), dtype)
 
 

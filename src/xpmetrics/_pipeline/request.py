@@ -75,7 +75,8 @@ def read_item(
         if name in definition.family.arrays and options.get(name) is not None:
             arrays[name] = options[name]
     settings.sort()
-    return Item(label, definition, tuple(settings), tuple(own_arrays), repr(settings))
+    spelling = repr(settings) + definition.fingerprint(settings)
+    return Item(label, definition, tuple(settings), tuple(own_arrays), spelling)
 
 
 def check_options(definitions: Mapping[str, Definition], options: Mapping[str, Any]) -> None:
@@ -92,6 +93,12 @@ def check_options(definitions: Mapping[str, Definition], options: Mapping[str, A
                 f"{name!r} changes what is scored, but {', '.join(others)} cannot take it; bind it "
                 "to the others with functools.partial, or make two calls"
             )
+
+
+def functions_of(metrics: Metrics) -> dict[Definition, Any]:
+    """The name or function by which `metrics` asks for each definition."""
+    functions = [m.func if isinstance(m, partial) else m for _, m in _labelled(metrics)]
+    return {definition_of(function): function for function in functions}
 
 
 def _labelled(metrics: Metrics) -> list[tuple[str | None, Any]]:

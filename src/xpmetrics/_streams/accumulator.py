@@ -1,23 +1,104 @@
 """Streaming with an object that holds its own state."""
 
-from typing import Any
+import copy
+from collections.abc import Mapping
+from typing import Any, Self
 
+import numpy as np
+
+from .._backends import NUMPY, Backend, enter
+from .._inputs.gate import read_arrays
 from .._pipeline.request import Metrics
 from .._typing import ArrayLike, Arrays
+from .saving import loaded, saved
+from .states import home_of, placed
 from .suite import Suite
 
 
 class Accumulator:
-    """Metrics over a stream of batches: the same scores whatever the batch size."""
+    """Metrics over a stream of batches: the same scores whatever the batch size.
+
+    The result is what `evaluate` gives on all the batches joined along axis 0. The state has a
+    fixed size, lives on the data's device and holds no autograd graph. Options that are arrays go
+    to `update`, or here if every batch shares them. A call that is refused changes nothing.
+
+    >>> accumulator = xpm.Accumulator(["rmse", "mae"])
+    >>> accumulator.update([0, 0], [1, -1])
+    >>> accumulator.update([0, 0], [7, 7])
+    >>> {name: float(score) for name, score in accumulator.compute().items()}
+    {'rmse': 5.0, 'mae': 4.0}
+    """
 
     def __init__(self, metrics: Metrics, **options: Any) -> None:
-        self._suite = Suite(metrics, **options)
-        self._state: Arrays = {}
+        self._suite, self._constants = Suite._with_arrays(metrics, options)
+        self.reset()
+
+    def __repr__(self) -> str:
+        return f"<Accumulator of {', '.join(self._suite._plan.labels)}>"
 
     def update(self, y_true: ArrayLike, y_pred: ArrayLike, **arrays: ArrayLike) -> None:
         """Add a batch. `arrays` are options such as `mask` and `weights`."""
-        self._state = self._suite.update(self._state, y_true, y_pred, **arrays)
+        constants = self._constants
+        if constants:
+            constants = constants | self._beside_state()
+        self._state = enter(
+            Suite._update, self._suite, self._state, y_true, y_pred, arrays, constants
+        )
+
+    def merge(self, other: "Accumulator") -> None:
+        """Add the batches of an accumulator with the same metrics and options."""
+        if not isinstance(other, Accumulator):
+            raise TypeError(
+                f"other is a {type(other).__name__}; pass an Accumulator, into which a saved "
+                "state can be loaded first"
+            )
+        if other._suite._plan.marker != self._suite._plan.marker:
+            raise ValueError(
+                f"cannot merge {other!r} into {self!r}; make both with the same metrics, in the "
+                "same order, and the same options"
+            )
+        self._state = self._suite.merge(self._state, other._state)
 
     def compute(self) -> Arrays:
         """The scores of every batch so far."""
         return self._suite.compute(self._state)
+
+    def reset(self) -> None:
+        """Forget every batch, and with them their device and shape."""
+        self._state: Arrays = {}  # Replaced, never written to, so accumulators may share it.
+        self._moved_constants: Arrays | None = None
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of the state and of what it was made for, for `torch.save` or `np.savez`."""
+        return saved(self._suite._plan, self._state)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Replace the state. It stays on the host until a batch shows which device is in use."""
+        state = loaded(self._suite._plan, state_dict)
+        self.reset()
+        self._state = state
+
+    @property
+    def _home(self) -> Backend:
+        return home_of(self._suite._plan, self._state)
+
+    def _holding(self, state: Arrays, backend: Backend | None = None) -> Self:
+        """An accumulator like this one with another state, moved to `backend` if one is named."""
+        plan, twin = self._suite._plan, copy.copy(self)
+        twin.reset()
+        twin._state = placed(plan, state, home_of(plan, state), backend) if backend else state
+        return twin
+
+    def _beside_state(self) -> Arrays:
+        """The plain host constants on the state's device, so that they are sent there once."""
+        if self._moved_constants is None:
+            self._moved_constants = (
+                enter(_move_constants, self._suite, self._state, self._constants) or None
+            )
+        return self._moved_constants or {}
+
+
+def _move_constants(suite: Suite, state: Arrays, constants: Arrays) -> Arrays:
+    home = home_of(suite._plan, state)
+    plain = {name: x for name, x in constants.items() if type(x) in (np.ndarray, list, tuple)}
+    return {} if home is NUMPY else read_arrays(plain, {}, home)[1]

@@ -1,12 +1,17 @@
 """Streaming as pure functions of a state."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
 
-from .._backends import NUMPY, Backend, backend_of, enter
-from .._pipeline.plan import DTYPE, plan_for
-from .._pipeline.request import Metrics, check_options, read_request
+import numpy as np
+
+from .._backends import NUMPY, enter
+from .._inputs.gate import read_arrays
+from .._pipeline.definition import definition_of
+from .._pipeline.plan import plan_for
+from .._pipeline.request import Item, Metrics, check_options, functions_of, read_request
 from .._typing import ArrayLike, Arrays
+from .states import home_of, placed
 
 
 class Suite:
@@ -22,15 +27,43 @@ class Suite:
     5.0
     """
 
+    __slots__ = ("__weakref__", "_array_options", "_functions", "_plan")
+
     def __init__(self, metrics: Metrics, **options: Any) -> None:
-        request, arrays = read_request(metrics, options)
-        if arrays:
+        if arrays := self._configure(metrics, options):
             raise TypeError(
-                f"{', '.join(arrays)} must be passed to update: a Suite holds no arrays"
+                f"a Suite holds no arrays, but was given {', '.join(arrays)}; pass arrays to "
+                "update, or constant ones to an Accumulator"
             )
+
+    @classmethod
+    def _with_arrays(cls, metrics: Metrics, options: Mapping[str, Any]) -> tuple[Self, Arrays]:
+        """A suite, and the arrays among its options, which every update must then be given."""
+        suite = cls.__new__(cls)
+        return suite, suite._configure(metrics, options)
+
+    def _configure(self, metrics: Metrics, options: Mapping[str, Any]) -> Arrays:
+        metrics = list(metrics) if isinstance(metrics, Iterator) else metrics
+        request, arrays = read_request(metrics, options)
+        functions = functions_of(metrics)
+        self.__setstate__(
+            [item._replace(definition=functions[item.definition]) for item in request]
+        )
+        return arrays
+
+    def __getstate__(self) -> list[Item]:
+        # Names and functions stand for the definitions, since pickle can find them again.
+        pairs = zip(self._plan.request, self._functions, strict=True)
+        return [item._replace(definition=function) for item, function in pairs]
+
+    def __setstate__(self, items: list[Item]) -> None:
+        self._functions = [item.definition for item in items]
+        request = tuple(item._replace(definition=definition_of(item.definition)) for item in items)
         self._plan = plan_for(request)
         for label, obstacle in self._plan.stream_obstacles.items():
             raise ValueError(f"{label} cannot stream: {obstacle}")
+        arrays = [frozenset(item.definition.family.arrays) for item in request]
+        self._array_options = frozenset.intersection(*arrays)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Suite) and self._plan.request == other._plan.request
@@ -38,50 +71,101 @@ class Suite:
     def __hash__(self) -> int:
         return hash(self._plan.request)
 
+    def __repr__(self) -> str:
+        return f"<Suite of {', '.join(self._plan.labels)}>"
+
     def init(self, y_true: ArrayLike, y_pred: ArrayLike, **arrays: ArrayLike) -> Arrays:
         """The state of no data. Only the shapes, dtypes and device of the batch are read."""
-        return enter(Suite._init, self, {"y_true": y_true, "y_pred": y_pred, **arrays})
+        return enter(Suite._init, self, y_true, y_pred, arrays)
 
     def update(
         self, state: Arrays, y_true: ArrayLike, y_pred: ArrayLike, **arrays: ArrayLike
     ) -> Arrays:
         """`state` with a batch added. `arrays` are options such as `mask` and `weights`."""
-        return enter(Suite._update, self, state, y_true, y_pred, arrays)
+        return enter(Suite._update, self, state, y_true, y_pred, arrays, {})
 
     def merge(self, state: Arrays, other: Arrays) -> Arrays:
-        """The state of the data of both."""
+        """The state of the data of both. A state on the host follows one on a device."""
         return enter(Suite._merge, self, state, other)
 
     def compute(self, state: Arrays) -> Arrays:
         """The scores of the data in `state`."""
         return enter(Suite._compute, self, state)
 
-    def _init(self, values: Mapping[str, ArrayLike]) -> Arrays:
-        backend, arrays = self._plan.read(values)
+    def _values(
+        self, y_true: ArrayLike, y_pred: ArrayLike, arrays: Arrays, constants: Arrays
+    ) -> Arrays:
+        values = {"y_true": y_true, "y_pred": y_pred, **constants}
+        for name, array in arrays.items():
+            if name not in self._array_options:
+                self._check_array_option(name, array)
+            if array is not None:
+                if name in constants:
+                    raise TypeError(
+                        f"{name} was given when the accumulator was made, and again to update; "
+                        "combine the two, and give that to update"
+                    )
+                values[name] = array
+        return values
+
+    def _check_array_option(self, name: str, array: ArrayLike) -> None:
+        definitions = {item.label: item.definition for item in self._plan.request}
+        check_options(definitions, {name: array})
+        if not any(name in definition.family.arrays for definition in definitions.values()):
+            raise TypeError(
+                f"{name} cannot change between batches; give it with the metrics, not with a batch"
+            )
+
+    def _init(self, y_true: ArrayLike, y_pred: ArrayLike, options: Arrays) -> Arrays:
+        values = self._values(y_true, y_pred, options, {})
+        backend, arrays = read_arrays(values, self._plan.free_axes)
         return backend.call(self._plan.empty, arrays)
 
     def _update(
-        self, state: Arrays, y_true: ArrayLike, y_pred: ArrayLike, options: Mapping[str, ArrayLike]
+        self,
+        state: Arrays,
+        y_true: ArrayLike,
+        y_pred: ArrayLike,
+        options: Arrays,
+        constants: Arrays,
     ) -> Arrays:
-        if options:
-            check_options({item.label: item.definition for item in self._plan.request}, options)
-        home = _home(state) if state else None
-        backend, arrays = self._plan.read({"y_true": y_true, "y_pred": y_pred, **options}, home)
-        if home is not None and home is not backend:
+        plan = self._plan
+        home = home_of(plan, state)
+        backend, arrays = plan.read(self._values(y_true, y_pred, options, constants), home)
+        if home is not backend and home is not NUMPY:
             raise ValueError(
                 f"the state is on {home} but the batch is on {backend}; move the batch"
             )
-        arrays = {
-            name: backend.detach(x) if backend.is_recorded(x) else x for name, x in arrays.items()
-        }
-        return backend.call(self._plan.update, state, arrays)
+        for name, array in arrays.items():
+            if backend.is_recorded(array):
+                arrays[name] = backend.detach(array)
+        # Starting from zeros lets the first batch run the same compiled code as the others.
+        state = placed(plan, state, home, backend) if state else backend.call(plan.empty, arrays)
+        return backend.call(plan.update, state, arrays)
 
     def _merge(self, state: Arrays, other: Arrays) -> Arrays:
-        return _home(state).call(self._plan.merge, state, other)
+        plan = self._plan
+        home, other_home = home_of(plan, state), home_of(plan, other)
+        if not (state and other):
+            return dict(state or other)
+        backend = other_home if home is NUMPY else home
+        if other_home not in (backend, NUMPY):
+            raise ValueError(
+                f"one state is on {home} but the other is on {other_home}; bring one to the host "
+                "first, as load_state_dict(state_dict()) does"
+            )
+        states = placed(plan, state, home, backend), placed(plan, other, other_home, backend)
+        return backend.call(plan.merge, *states)
 
     def _compute(self, state: Arrays) -> Arrays:
-        return self._plan.labelled(_home(state).call(self._plan.compute, state))
-
-
-def _home(state: Arrays) -> Backend:
-    return backend_of(state[DTYPE]) or NUMPY
+        plan = self._plan
+        home = home_of(plan, state)
+        if state:
+            return plan.labelled(home.call(plan.compute, placed(plan, state, home, home)))
+        # With no batch seen, the only axis whose length is known is that of the groups.
+        scores = [
+            np.full(each.reading.family.num_groups or (), output.empty, np.float64)[()]
+            for each in plan.passes
+            for output in each.outputs
+        ]
+        return plan.labelled(scores)

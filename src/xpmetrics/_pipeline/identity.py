@@ -1,0 +1,60 @@
+"""What a state was made for, in terms that are the same in every process."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from types import CodeType, FunctionType
+from typing import Any
+
+from .._formula import graph
+from .._formula.graph import Node
+from .request import Request
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def described_metrics(request: Request) -> dict[str, Any]:
+    """Each label's metric, with the options that differ from their defaults, as JSON holds them."""
+    described = {}
+    for item in request:
+        own = {name: option.default for name, option in item.definition.own_options.items()}
+        defaults = item.definition.shared_options | own
+        options = {name: _plain(value) for name, value in item.options if value != defaults[name]}
+        options |= dict.fromkeys(item.own_arrays, "an array")
+        described[item.label] = {"metric": item.definition.name, "options": options}
+    return described
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return list(map(_plain, value))
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def described_formulas(formulas: Iterable[Node]) -> list[str]:
+    """Each formula's outermost operation, and a digest of the whole."""
+    formulas = list(formulas)
+    digests: dict[Node, str] = {}
+    for node in graph.walk(formulas):
+        digests[node] = digest(node.op, _content(node.value), [digests[a] for a in node.args])
+    return [f"{node.op} {digests[node]}" for node in formulas]
+
+
+def _content(value: Any, within: tuple[Any, ...] = ()) -> Any:
+    """A node's value. A function counts by its code, so that editing it shows."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if any(value is outer for outer in within):
+        return "itself"
+    if isinstance(value, FunctionType):
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        parts = [value.__code__, value.__defaults__, *cells]
+    elif isinstance(value, CodeType):
+        parts = [value.co_code.hex(), value.co_names, value.co_consts]
+    elif isinstance(value, tuple):
+        parts = list(value)
+    else:
+        parts = [getattr(value, name) for name in getattr(value, "__dataclass_fields__", ())]
+    return [_content(part, (*within, value)) for part in parts]

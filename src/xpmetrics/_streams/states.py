@@ -1,0 +1,63 @@
+"""Where a state lives, and moving it without losing digits."""
+
+import numpy as np
+
+from .._backends import NUMPY, Backend, backend_of
+from .._pipeline.plan import Plan
+from .._typing import Array, Arrays
+
+
+def home_of(plan: Plan, state: Arrays) -> Backend:
+    """The backend of a state of `plan`. The state of no batch yet, `{}`, is on the host."""
+    if not isinstance(state, dict):
+        raise TypeError(
+            f"the state is a {type(state).__name__}; pass the dict that init or update returned"
+        )
+    if not state:
+        return NUMPY
+    if plan.marker not in state:
+        raise ValueError(
+            f"the state was not made for {', '.join(plan.labels)} with these options; use the "
+            "same metrics, in the same order, and the same options throughout"
+        )
+    return backend_of(state[plan.marker]) or NUMPY
+
+
+def placed(plan: Plan, state: Arrays, home: Backend, backend: Backend) -> Arrays:
+    """`state`, which is on `home`, in the widest float of `backend`."""
+    if home is backend:
+        for key, array in state.items():
+            if array.dtype != backend.work_dtype and key != plan.marker:
+                break
+        else:
+            return state
+    moved = {}
+    for key, array in state.items():
+        host = np.asarray(home.to_numpy(array))
+        if key == plan.marker:
+            host = host if backend.has_dtype(host.dtype.name) else host.astype(backend.work_name)
+        elif backend.work_name == "float64":
+            host = host.astype(np.float64, order="C")
+        else:
+            host = _in_float32(host, plan.owner(key).pair_axis(key), backend)
+        moved[key] = backend.from_numpy(host)
+    return moved
+
+
+def on_host(plan: Plan, state: Arrays) -> Arrays:
+    return placed(plan, state, home_of(plan, state), NUMPY)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _in_float32(array: Array, pair_axis: int | None, backend: Backend) -> Array:
+    """Pairs are split afresh, so that the low part keeps what the high part drops."""
+    value = array if pair_axis is None else array.sum(pair_axis, np.float64)
+    high = value.astype(np.float32)
+    if np.any(np.isinf(high) & np.isfinite(value)):
+        raise ValueError(
+            f"the state holds numbers beyond float32, the widest float that {backend} has; "
+            "enable 64-bit types, or go on with NumPy batches"
+        )
+    if pair_axis is None:
+        return high
+    return np.stack([high, np.where(np.isfinite(high), value - high, 0)], pair_axis, dtype="f4")
