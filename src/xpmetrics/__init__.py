@@ -1,5 +1,6 @@
 """Error metrics for regression, forecasting and vision on NumPy, PyTorch, JAX and CuPy."""
 
+from ._metrics.custom import mean_metric as mean_metric
 from ._metrics.forecast import mase as mase
 from ._metrics.forecast import rmsse as rmsse
 from ._metrics.normalised import concordance as concordance

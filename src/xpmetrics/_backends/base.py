@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -20,6 +20,10 @@ class Memory(NamedTuple):
     address: int
     dtype: str
     strides: tuple[int, ...]
+
+
+class Uncached(partial[Any]):
+    """A function that `Backend.call` must run anew each time, never from a kept trace."""
 
 
 class Backend:
@@ -51,12 +55,20 @@ class Backend:
         """Whether autograd or a tracer must see every operation on `array`."""
         return False
 
+    def has_values(self, array: Array) -> bool:
+        """Whether `array` is sure to hold numbers, rather than stand for them in a trace."""
+        return True
+
     def block_size(self, arrays: Sequence[Array]) -> int | None:
         """How many elements the portable engine takes at a time; None for all of them."""
         return None
 
     def memory(self, array: Array) -> Memory | None:
         """None if no fused engine may read `array` directly."""
+        return None
+
+    def host_view(self, array: Array) -> Array | None:
+        """The elements as a NumPy array, if they are on the host and nothing records them."""
         return None
 
     def strides(self, array: Array) -> Sequence[int]:
@@ -75,6 +87,10 @@ class Backend:
     def to_numpy(self, array: Array) -> Array:
         host = self.xp.__array_namespace_info__().default_device()
         return np.from_dlpack(array.to_device(host))
+
+    def to_saved(self, array: Array) -> Any:
+        """A copy that `np.savez` and `torch.save` both read back without running pickled code."""
+        return self.to_numpy(array).tolist()
 
     def to_float(self, array: Array, purpose: str) -> float:
         """One number on the host, which `purpose` needs. This waits for the device."""
@@ -114,6 +130,28 @@ class Backend:
 
     def stack(self, arrays: Sequence[Array]) -> Array:
         return self.xp.stack(arrays)
+
+    def index(self, value: int) -> Array:
+        return self.xp.full((), value, dtype=self.index_dtype, device=self.device)
+
+    def arange(self, count: int) -> Array:
+        return self.xp.arange(count, dtype=self.index_dtype, device=self.device)
+
+    # Order, along the rows of 2-D arrays
+
+    def argsort(self, array: Array, stable: bool = True) -> Array:
+        return self.xp.argsort(array, axis=-1, stable=stable)
+
+    def take_along_rows(self, array: Array, positions: Array) -> Array:
+        return self.xp.take_along_axis(array, positions, axis=-1)
+
+    def unsort(self, array: Array, order: Array) -> Array:
+        """Undoes `take_along_rows(..., order)`."""
+        return self.take_along_rows(array, self.argsort(order, stable=False))
+
+    def running_sum(self, array: Array) -> Array:
+        """The sums of the first none, one, ... and all of the elements."""
+        return self.xp.cumulative_sum(array, axis=-1, dtype=array.dtype, include_initial=True)
 
     # Arithmetic
 

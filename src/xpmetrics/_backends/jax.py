@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._typing import Array, Shape
-from .base import STANDARD_DTYPES, Backend, Result
+from .base import STANDARD_DTYPES, Backend, Result, Uncached
 
 
 # Unused arguments are kept because they decide the device of a result that is all zeros.
@@ -33,10 +33,15 @@ class JaxBackend(Backend):
         super().__init__(jnp, None, [name for name in STANDARD_DTYPES if x64 or "64" not in name])
 
     def call(self, function: Callable[..., Result], *trees: Any) -> Result:
+        if isinstance(function, Uncached):
+            return super().call(function, *trees)
         return _jitted(function, self, *trees)  # type: ignore[no-any-return]
 
     def is_recorded(self, array: Array) -> bool:
         return True
+
+    def has_values(self, array: Array) -> bool:
+        return not isinstance(array, jax.core.Tracer)
 
     def to_numpy(self, array: Array) -> Array:
         return np.asarray(array)

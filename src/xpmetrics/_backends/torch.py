@@ -31,6 +31,9 @@ class TorchBackend(Backend):
             or torch._C._is_tracing()
         )
 
+    def has_values(self, array: Array) -> bool:
+        return not (array.is_meta or self.is_recorded(array))
+
     def block_size(self, arrays: Sequence[Array]) -> int | None:
         if self.fused_engine is None or any(map(self.is_recorded, arrays)):
             return None
@@ -42,6 +45,12 @@ class TorchBackend(Backend):
         size = array.element_size()
         strides = tuple([stride * size for stride in array.stride()])
         return Memory(array.data_ptr(), self.dtype_name(array), strides)
+
+    def host_view(self, array: Array) -> Array | None:
+        if self.fused_engine != "compiled" or self.is_recorded(array):
+            return None
+        is_exotic = array.is_floating_point() and array.element_size() < 4
+        return self.to_numpy(array.float() if is_exotic else array)
 
     def strides(self, array: Array) -> Sequence[int]:
         return super().strides(array) if self.is_recorded(array) else array.stride()  # type: ignore[no-any-return]
@@ -67,6 +76,9 @@ class TorchBackend(Backend):
 
     def to_numpy(self, array: Array) -> Array:
         return array.numpy(force=True)
+
+    def to_saved(self, array: Array) -> Any:
+        return array.to("cpu", copy=True)
 
     def detach(self, array: Array) -> Array:
         return array.detach()

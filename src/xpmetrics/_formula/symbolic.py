@@ -13,6 +13,7 @@ from . import graph
 from .graph import Node
 
 e, inf, nan, pi = math.e, math.inf, math.nan, math.pi
+float64 = object()  # Stands for the widest float of a device.
 
 Value: TypeAlias = "Symbol | float"
 
@@ -99,6 +100,12 @@ def asarray(x: Value) -> "Symbol":
     return Symbol(_number(x))
 
 
+def astype(x: Value, dtype: object) -> "Symbol":
+    if dtype is not float64:
+        raise TypeError(f"a formula computes in the widest float, not in {dtype}")
+    return asarray(x)
+
+
 def zeros_like(x: Value) -> "Symbol":
     return asarray(0)
 
@@ -112,12 +119,17 @@ class Symbol:
 
     __slots__ = ("node",)
     __array_ufunc__ = None  # Makes a NumPy scalar on the left defer to the reflected operators.
+    dtype = float64
 
     def __init__(self, node: Node) -> None:
         self.node = node
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
         return sys.modules[__name__]
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        # NumPy would wrap it as one object, which is then its own mean and median.
+        raise TypeError("a formula's arrays hold no values; use the functions of xp")
 
     def __bool__(self) -> NoReturn:
         raise TypeError("a formula cannot branch on a value; use xp.where")

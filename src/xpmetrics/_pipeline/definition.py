@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
@@ -27,6 +27,7 @@ class Recipe:
     empty: float = math.nan  # The score of nothing.
     stream_obstacle: str | None = None  # Why no state of fixed size exists, and what to use.
     pass_type: type[Pass] = StatisticsPass
+    calls_user_code: bool = False  # What such code reads may change, so no trace of it is kept.
 
 
 def recipe(score: Symbol | Mapping[str, Symbol], **details: Any) -> Any:
@@ -57,6 +58,10 @@ class Definition:
 
     def takes(self, option: str) -> bool:
         return option in self.own_options or option in self.shared_options
+
+    def fingerprint(self, options: Iterable[tuple[str, Any]]) -> str:
+        """Whatever decides the recipe, beside this definition and `options`."""
+        return ""
 
     def configure(self, options: Mapping[str, Any]) -> tuple[Family, Recipe]:
         """Run the formula on symbols. `options` holds no arrays."""

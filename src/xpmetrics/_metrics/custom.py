@@ -1,0 +1,181 @@
+"""Metrics made from a user's own per-element formula."""
+
+import functools
+import hashlib
+import inspect
+import math
+import numbers
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias, overload
+
+import numpy as np
+
+from .._backends import Backend
+from .._formula import graph
+from .._formula import symbolic as xp
+from .._formula.statistics import mean
+from .._formula.symbolic import Symbol
+from .._inputs.batch import Batch
+from .._inputs.family import Elementwise
+from .._inputs.options import check_choice
+from .._pipeline.calls import public_function
+from .._pipeline.definition import Definition, Recipe
+from .._typing import Array
+from .arithmetic import unless_nan
+
+Formula: TypeAlias = Callable[..., Array]
+Metric: TypeAlias = Callable[..., Array]
+
+_RULE = (
+    "a formula maps y_true and y_pred, flat arrays of any length, to one value per element that "
+    "depends on that element alone. The mean is taken for you; branch with xp.where, and pass "
+    "other quantities as options or weights"
+)
+_ACROSS_ELEMENTS = frozenset(("mean", "sum", "prod", "max", "min", "std", "var", "median", "sort"))
+_TAKE_NUMBERS = frozenset((*graph.FUNCTIONS, "where", "copysign", "hypot", "logaddexp"))
+# Distinct, in no order, and inside (0, 1), where nearly every function is defined.
+_TRIAL = (np.arange(1, 25) * (math.sqrt(5) - 1) / 2 % 1).reshape(2, 12)
+_TRIAL_PIECES = (slice(0, 2), slice(2, 5), slice(5, 12))
+
+
+@overload
+def mean_metric(formula: Formula, /, *, greater_is_better: bool | None = ...) -> Metric: ...
+@overload
+def mean_metric(*, greater_is_better: bool | None = ...) -> Callable[[Formula], Metric]: ...
+def mean_metric(
+    formula: Formula | None = None, /, *, greater_is_better: bool | None = False
+) -> Metric:
+    """Make a metric of `formula(xp, y_true, y_pred)`, which gives a value for each element.
+
+    The metric is the mean of those values. It takes the options of `mse`, goes wherever a built-in
+    function does, and is NaN if a scored input is. Further parameters of the formula become its
+    own options. `xp` is an array API namespace; a formula that stays within its common functions
+    is fused with other metrics, and any other element-wise one runs on the inputs' library.
+
+    >>> @xpm.mean_metric(greater_is_better=True)
+    ... def within(xp, y_true, y_pred, *, tolerance=1.0):
+    ...     return xp.abs(y_pred - y_true) <= tolerance
+    >>> float(within([3, 5, 8, 1], [2.5, 5, 10, 1], tolerance=0.1))
+    0.5
+    """
+    check_choice("greater_is_better", greater_is_better, (True, False, None))
+    if formula is None:
+        return functools.partial(mean_metric, greater_is_better=greater_is_better)
+    signature = _signature(formula)
+    name = getattr(formula, "__name__", type(formula).__name__)
+
+    @functools.wraps(formula)
+    def score(y_true: Symbol, y_pred: Symbol, **options: Any) -> Recipe:
+        return _recipe(name, functools.partial(formula, **options), y_true, y_pred)
+
+    vars(score).update(__signature__=signature)
+    return public_function(_Custom(name, score, Elementwise, greater_is_better))
+
+
+def _signature(formula: Formula) -> inspect.Signature:
+    """That of the metric: truth and prediction, then the formula's own options."""
+    written = list(inspect.signature(formula).parameters.values()) if callable(formula) else []
+    if sum(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in written) < 3:
+        raise TypeError(
+            f"mean_metric decorates a function of (xp, y_true, y_pred), got {formula!r}"
+            + (str(inspect.signature(formula)) if written else "")
+        )
+    own = [p for p in written[3:] if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    shared = {*Elementwise.arrays, *inspect.signature(Elementwise).parameters}
+    if taken := shared.intersection(p.name for p in own):
+        raise TypeError(
+            f"the formula has the parameter {min(taken)!r}, which every metric already takes and "
+            "applies itself; remove or rename it"
+        )
+    inputs = inspect.signature(lambda y_true, y_pred: None).parameters.values()
+    return inspect.Signature([*inputs, *(p.replace(kind=p.KEYWORD_ONLY) for p in own)])
+
+
+class _Custom(Definition):
+    def fingerprint(self, options: Iterable[tuple[str, Any]]) -> str:
+        """A digest of the expression, which holds the present value of whatever the formula read.
+
+        It is the same in every process, so it also identifies a saved state.
+        """
+        score = self.configure(dict(options))[1].score
+        assert isinstance(score, Symbol)
+        places = {node: place for place, node in enumerate(graph.walk([score.node]))}
+        steps = [(node.op, node.value, *map(places.get, node.args)) for node in places]
+        return hashlib.sha256(repr(steps).encode()).hexdigest()[:32]
+
+
+def _recipe(name: str, formula: Formula, y_true: Symbol, y_pred: Symbol) -> Recipe:
+    try:
+        return Recipe(mean(unless_nan(y_true, y_pred, xp.asarray(formula(xp, y_true, y_pred)))))
+    except AttributeError as error:
+        if error.name in _ACROSS_ELEMENTS:
+            raise ValueError(f"{name} uses {error.name}, but {_RULE}") from None
+    except TypeError:  # It needs real arrays. If it is simply faulty, the trial shows how.
+        pass
+    untraced = _Untraced(name, formula)
+    term = xp.apply(untraced, y_true, y_pred) * xp.operand("trial")
+    return Recipe(mean(unless_nan(y_true, y_pred, term)), untraced.tried, calls_user_code=True)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Untraced:
+    """A formula as one step on real arrays, which an engine may hand over in any blocks."""
+
+    name: str
+    formula: Formula
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __call__(self, backend: Backend, y_true: Array, y_pred: Array) -> Array:
+        inputs = backend.xp.broadcast_arrays(y_true, y_pred)
+        # Copies, since these may be views of the user's arrays and the formula may work in place.
+        flat = [backend.xp.reshape(array, (-1,)) * 1.0 for array in inputs]
+        try:
+            values = self.formula(_Namespace(backend), *flat)
+        except Exception as error:
+            error.add_note(f"Raised by {self.name} on arrays of {backend}; {_RULE}.")
+            raise
+        if getattr(values, "shape", None) != flat[0].shape:
+            found = f"shape {tuple(values.shape)}" if hasattr(values, "shape") else repr(values)
+            raise ValueError(
+                f"{self.name} returned {found} for inputs of shape {tuple(flat[0].shape)}, but "
+                f"{_RULE}"
+            )
+        return backend.xp.reshape(backend.widen(backend.xp.asarray(values)), inputs[0].shape)
+
+    def tried(self, batch: Batch) -> Batch:
+        """`batch`, once the formula is seen to give the same values whole and in pieces.
+
+        Under a transformation the outcome cannot be read, so it also joins the batch as the factor
+        "trial": 1, or NaN.
+        """
+        backend, real = batch.backend, batch.backend.xp
+        y_true, y_pred = map(backend.from_numpy, _TRIAL.astype(backend.work_name))
+        whole = self(backend, y_true, y_pred)
+        pieces = real.concat([self(backend, y_true[each], y_pred[each]) for each in _TRIAL_PIECES])
+        # Vectorised and scalar loops may round differently.
+        close = real.abs(whole - pieces) <= 1e-4 * real.abs(whole)
+        same = close | (whole == pieces) | (real.isnan(whole) & real.isnan(pieces))
+        factor = backend.detach(backend.where(real.all(same), 1.0, math.nan))
+        if backend.has_values(factor) and math.isnan(factor):
+            raise ValueError(f"{self.name} changes with the elements beside it, but {_RULE}")
+        factor = real.reshape(factor, (1,) * len(batch.shape))
+        return batch._replace(operands=batch.operands | {"trial": factor})
+
+
+@dataclass(frozen=True)
+class _Namespace:
+    """A backend's namespace, which takes plain numbers wherever the symbolic one does."""
+
+    _backend: Backend
+
+    def __getattr__(self, name: str) -> Any:
+        backend = self._backend
+        if name not in _TAKE_NUMBERS:
+            return getattr(backend.xp, name)
+        function = backend.functions.get(name) or getattr(backend.xp, name)
+        return lambda *values: function(
+            *(backend.full((), float(v)) if isinstance(v, numbers.Real) else v for v in values)
+        )
