@@ -12,6 +12,7 @@ import numpy as np
 from .._typing import Arrays
 from .base import Backend, Memory
 from .numpy import NUMPY
+from .other import OtherBackend
 
 __all__ = ["NUMPY", "Backend", "Memory", "backend_of", "enter"]
 
@@ -41,7 +42,7 @@ def _finder_for(value: Any) -> Callable[[Any], Backend | None]:
 @cache
 def _standard_backend(namespace: Any, device: Any) -> Backend:
     dtypes = namespace.__array_namespace_info__().dtypes(device=device)
-    backend = Backend(namespace, device, list(dtypes))
+    backend = OtherBackend(namespace, device, list(dtypes))
     backend.name = namespace.__name__
     return backend
 
