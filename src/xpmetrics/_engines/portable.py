@@ -8,7 +8,7 @@ from .._formula import graph
 from .._formula import symbolic as xp
 from .._formula.pairs import Pair
 from .._formula.symbolic import Symbol
-from .._formula.terms import Terms
+from .._formula.terms import WEIGHTS, Terms
 from .._inputs.batch import Batch
 from .._typing import Array
 from .summaries import pack
@@ -29,7 +29,11 @@ def _program(terms: Terms) -> graph.Program:
     def scored_value(term: Symbol) -> Symbol:
         if terms.keep.node is graph.TRUE:
             return _any(term)
-        return xp.where(_sum(terms.weight) > 0, _max(xp.where(terms.keep, term, -xp.inf)), 0)
+        chosen = terms.keep
+        if any(name in terms.operands for name in WEIGHTS):
+            # A value of little weight may lie any number of deviations from the mean.
+            chosen = terms.weight >= _spread(_max(terms.weight))
+        return xp.where(_sum(terms.weight) > 0, _max(xp.where(chosen, term, -xp.inf)), 0)
 
     def totals(pivots: list[Pair]) -> list[Symbol]:
         spread = [Pair(*(_settled(part, _spread) for part in pivot)) for pivot in pivots]
