@@ -21,6 +21,9 @@ class NumPyBackend(Backend):
             return None
         return Memory(array.ctypes.data, self.dtype_name(array), array.strides)
 
+    def host_view(self, array: Array) -> Array:
+        return array
+
     def strides(self, array: Array) -> Sequence[int]:
         return [abs(stride) for stride in array.strides]
 
@@ -42,6 +45,26 @@ class NumPyBackend(Backend):
 
     def stack(self, arrays: Sequence[Array]) -> Array:
         return np.array(arrays)
+
+    def argsort(self, array: Array, stable: bool = True) -> Array:
+        if stable and array.dtype.kind == "i" and array.max() < 2**16:
+            array = array.astype(np.uint16)  # Integers are groups here, and this sorts by radix.
+        return np.argsort(array, stable=stable)
+
+    def take_along_rows(self, array: Array, positions: Array) -> Array:
+        if len(array) == 1:  # Several times faster.
+            return array[0].take(positions)
+        return np.take_along_axis(array, positions, -1)
+
+    def unsort(self, array: Array, order: Array) -> Array:
+        result = np.empty_like(array)
+        np.put_along_axis(result, order, array, -1)
+        return result
+
+    def running_sum(self, array: Array) -> Array:
+        sums = np.zeros((len(array), array.shape[1] + 1), array.dtype)
+        np.cumsum(array, -1, out=sums[:, 1:])
+        return sums
 
     def sum(self, array: Array, axes: int) -> Array:
         return np.add.reduce(array, tuple(range(-axes, 0)))

@@ -15,7 +15,7 @@ from .reduction import Reduction
 from .symbolic import Symbol
 
 # Operands that mean the same for every metric.
-MASKS = ("mask", "sample_mask")
+MASKS = ("mask", "sample_mask", "group_mask")
 HIDDEN = ("y_true.hidden", "y_pred.hidden")
 WEIGHTS = ("weights", "sample_weight")
 
@@ -98,6 +98,10 @@ class Terms:
         moments = zip(self.reduction.comoments, self._comoments(totals), products, strict=True)
         lost = [kept < raw * _LEAST_SURVIVING_SHARE for (i, j), kept, raw in moments if i == j]
         return reduce(xp.logical_or, lost, Symbol(graph.FALSE))
+
+    def exact(self, term: Node) -> Pair:
+        """A term for sorting by: rounded, then what that took from a wide integer operand."""
+        return self._read(term.value) if term.op == "operand" else pairs.single(self._term(term))
 
     def _offsets(self, totals: Sequence[Symbol]) -> list[Symbol]:
         weight = xp.where(totals[0] > 0, totals[0], 1)
