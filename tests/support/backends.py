@@ -112,6 +112,13 @@ class Backend:
         return "cpu"
 
 
+class _EmulatedGpu(Backend):
+    """NumPy arrays on the CUDA engine, whose kernels are built for the host."""
+
+    def active(self):
+        return importlib.import_module("tests.cuda.emulator").emulated_gpu()
+
+
 class _Strict(Backend):
     library = "strict"
     namespace = "array_api_strict"
@@ -265,6 +272,7 @@ BACKENDS = {
         _Torch("torch", engines=("portable", "compiled")),
         _Jax("jax", float64=False, int64=False),
         _Jax("jax-x64"),
+        _EmulatedGpu("cuda-host", engines=("cuda",)),
         _Cupy("cupy", gpu=True, engines=("portable", "cuda")),
         _Torch("torch-cuda", gpu=True, engines=("portable", "cuda")),
         _Jax("jax-gpu", gpu=True, float64=False, int64=False),

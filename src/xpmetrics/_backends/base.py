@@ -67,6 +67,10 @@ class Backend:
         """None if no fused engine may read `array` directly."""
         return None
 
+    def cuda_stream(self) -> tuple[int, int]:
+        """The index of this GPU, and the handle of the stream that the caller has current on it."""
+        raise NotImplementedError
+
     def host_view(self, array: Array) -> Array | None:
         """The elements as a NumPy array, if they are on the host and nothing records them."""
         return None

@@ -25,6 +25,9 @@ class CuPyBackend(Backend):
     def memory(self, array: Array) -> Memory:
         return Memory(array.data.ptr, self.dtype_name(array), array.strides)
 
+    def cuda_stream(self) -> tuple[int, int]:
+        return self.device.id, cupy.cuda.get_current_stream(self.device.id).ptr
+
     def to_numpy(self, array: Array) -> Array:
         return array.get()
 

@@ -46,6 +46,9 @@ class TorchBackend(Backend):
         strides = tuple([stride * size for stride in array.stride()])
         return Memory(array.data_ptr(), self.dtype_name(array), strides)
 
+    def cuda_stream(self) -> tuple[int, int]:
+        return self.device.index, torch.cuda.current_stream(self.device).cuda_stream
+
     def host_view(self, array: Array) -> Array | None:
         if self.fused_engine != "compiled" or self.is_recorded(array):
             return None

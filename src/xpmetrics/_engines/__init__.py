@@ -6,13 +6,15 @@ import os
 from functools import cache
 from typing import Any
 
+from .._backends import Backend
+from .._formula.graph import Program
 from .._formula.reduction import Reduction
 from .._formula.terms import Terms, terms_for
 from .._inputs.batch import Batch
 from .._inputs.options import check_choice
 from .._typing import Array
 from . import blocks, portable
-from .summaries import merge
+from .summaries import merge, run_on
 
 # Below this many elements, the portable engine is done long before a kernel could be compiled.
 WORTH_COMPILING = 2**17
@@ -44,6 +46,13 @@ def _load(engine: str) -> Any:
 @cache
 def _has_compiler() -> bool:
     return importlib.util.find_spec("llvmlite") is not None
+
+
+def finish(backend: Backend, program: Program, summary: Array) -> list[Array]:
+    """A program on the variables of "summary". On a GPU each array operation would be a launch."""
+    is_fused = backend.fused_engine == "cuda" == os.environ.get("XPMETRICS_ENGINE")
+    scores = _load("cuda").finish(backend, program, summary) if is_fused else None
+    return run_on(backend, program, summary=summary) if scores is None else scores
 
 
 def terms_of(reduction: Reduction, batch: Batch) -> Terms:

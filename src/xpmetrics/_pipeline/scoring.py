@@ -6,7 +6,6 @@ from functools import cached_property
 
 from .. import _engines
 from .._backends import Backend
-from .._engines.summaries import run_on
 from .._formula import graph
 from .._formula import symbolic as xp
 from .._formula.graph import Node, Program
@@ -73,7 +72,7 @@ class Scorer:
         return scores if dtype is None else [backend.cast(score, dtype) for score in scores]
 
     def finished(self, backend: Backend, summary: Array) -> list[Array]:
-        return run_on(backend, self.finish, summary=summary)
+        return _engines.finish(backend, self.finish, summary)
 
     def summarise_scores(self, batch: Batch, onto: Array | None, in_loop: bool) -> Array:
         """The summary, for `self.average`, of the scores of the slices of `batch`."""
@@ -111,7 +110,7 @@ class Scorer:
 
     def slices(self, backend: Backend, summary: Array, averaged: Axes, extra: Arrays) -> Batch:
         """The batch for `self.average`: the slices in `summary`, reduced along `averaged`."""
-        weight, negative_weight, *scores = run_on(backend, self._to_slices, summary=summary)
+        weight, negative_weight, *scores = _engines.finish(backend, self._to_slices, summary)
         operands = {f"score {index}": score for index, score in enumerate(scores)}
         operands.update(extra, weight=weight, negative_weight=negative_weight)
         return Batch(backend, operands, tuple(weight.shape), averaged)
