@@ -1,0 +1,45 @@
+// Finding and reading elements. EACH_OPERAND(DO) calls DO(index, type). Offsets count bytes.
+
+struct Bool { unsigned char bits; };
+struct Half { unsigned short bits; };
+struct BFloat { unsigned short bits; };
+
+#ifdef __CUDACC__
+INLINE float half_to_float(unsigned short bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+#endif
+
+// The leaves of a formula that read an operand.
+template <class T> INLINE double operand(T x) { return double(x); }
+INLINE double operand(Bool x) { return x.bits ? 1.0 : 0.0; }
+INLINE double operand(Half x) { return half_to_float(x.bits); }
+INLINE double operand(BFloat x) { return __uint_as_float(unsigned(x.bits) << 16); }
+template <class T> INLINE bool nonzero(T x) { return operand(x) != 0; }
+template <class T> INLINE double fine(T x) { return double(int(x & T(FINE_BITS))); }
+template <class T> INLINE double coarse(T x) { return double(x & ~T(FINE_BITS)); }
+
+#define FIELD(i, Type) Type x##i;
+struct Element { EACH_OPERAND(FIELD) };
+
+struct Place { const char* at[OPERANDS]; };
+struct Axis { Index length, strides[OPERANDS]; };
+
+INLINE Place moved(Place place, const Axis& axis, Index steps) {
+#pragma unroll
+  for (int i = 0; i < OPERANDS; ++i) place.at[i] += steps * axis.strides[i];
+  return place;
+}
+
+// The position along axis `a` in a flat `index`, which is left counting the axes outside it.
+template <int N> INLINE Index peel(Index& index, const Axis (&axes)[N], int a) {
+  if (a == 0) return index;
+  const Index whole = index;
+  index = (unsigned long long)whole / axes[a].length;
+  return whole - index * axes[a].length;
+}
+
+#define READ(i, Type) *(const Type*)place.at[i],
+INLINE Element element_at(Place place) { return {EACH_OPERAND(READ)}; }

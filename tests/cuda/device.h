@@ -1,0 +1,28 @@
+// CUDA's built-ins for a host compiler, so that the generated source builds as it stands.
+
+struct Extent { unsigned x; };
+
+extern "C" {
+extern Extent threadIdx, blockIdx, blockDim, gridDim;
+int emulated_barrier(int vote, int line);
+double emulated_shuffle(double value, int distance);
+
+double fabs(double), sqrt(double), floor(double), ceil(double), rint(double);
+double log(double), log1p(double), exp(double), expm1(double), pow(double, double);
+double sin(double), cos(double), tan(double), sinh(double), cosh(double), tanh(double);
+double asin(double), acos(double), atan(double), atan2(double, double);
+double fma(double, double, double);
+}
+
+#define __device__
+#define __global__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+#define __shared__ static  // Blocks run one at a time.
+#define __syncthreads() emulated_barrier(0, __LINE__)
+#define __syncthreads_or(vote) emulated_barrier(vote, __LINE__)
+#define __shfl_xor_sync(mask, value, distance) emulated_shuffle(value, distance)
+#define __longlong_as_double(bits) __builtin_bit_cast(double, (long long)(bits))
+#define __uint_as_float(bits) __builtin_bit_cast(float, bits)
+
+inline float half_to_float(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }

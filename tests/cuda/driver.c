@@ -1,0 +1,137 @@
+// A stand-in for NVIDIA's driver that runs kernels on the host. A module's image is the path of a
+// shared library.
+//
+// Each thread of a block has its own stack. A warp runs as far as it can before the next starts,
+// in an order that flips between blocks, so a missing barrier gives wrong numbers. Threads that do
+// not all reach the same barrier or shuffle fail the launch.
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <setjmp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <ucontext.h>
+
+enum { SUCCESS, INVALID_VALUE, INVALID_IMAGE = 200, NO_CONTEXT, NOT_FOUND = 500, FAILED = 719 };
+enum { WARP = 32, MOST_THREADS = 1024, STACK = 1 << 17 };
+enum { FINISHED = 0, AT_SHUFFLE = -1 };  // Any other state is the line of a barrier.
+
+struct { unsigned x; } threadIdx, blockIdx, blockDim, gridDim;
+void* last_stream;
+
+static struct { jmp_buf resume; int state; double offered, received; } threads[MOST_THREADS];
+static unsigned started;
+static jmp_buf scheduler;
+static void (*kernel)(void*);
+static void* argument;
+static int votes, verdict;
+static pthread_mutex_t device = PTHREAD_MUTEX_INITIALIZER;
+static __thread int contexts;
+
+static void wait_at(int state) {
+  threads[threadIdx.x].state = state;
+  if (!_setjmp(threads[threadIdx.x].resume)) _longjmp(scheduler, 1);
+}
+
+int emulated_barrier(int vote, int line) {
+  votes |= vote;
+  wait_at(line);
+  return verdict;
+}
+
+double emulated_shuffle(double value, int distance) {
+  threads[threadIdx.x ^ distance % WARP].offered = value;
+  wait_at(AT_SHUFFLE);
+  return threads[threadIdx.x].received;
+}
+
+static void serve(void) {
+  for (;;) {
+    wait_at(FINISHED);
+    kernel(argument);
+  }
+}
+
+static void start(unsigned thread) {
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = (stack_t){.ss_sp = malloc(STACK), .ss_size = STACK};
+  makecontext(&context, serve, 0);
+  threadIdx.x = thread;
+  if (!_setjmp(scheduler)) setcontext(&context);
+}
+
+static void resume(unsigned thread) {
+  threadIdx.x = thread;
+  if (!_setjmp(scheduler)) _longjmp(threads[thread].resume, 1);
+}
+
+static int agree(unsigned first, unsigned count) {
+  for (unsigned i = first; i < first + count; ++i)
+    if (threads[i].state != threads[first].state) return 0;
+  return 1;
+}
+
+static int run_block(void) {
+  do {
+    verdict = votes, votes = 0;
+    for (unsigned i = 0; i < blockDim.x; i += WARP) {
+      const unsigned first = blockIdx.x % 2 ? i : blockDim.x - WARP - i;
+      do {
+        for (unsigned t = first; t < first + WARP; ++t) threads[t].received = threads[t].offered;
+        for (unsigned t = first; t < first + WARP; ++t) resume(t);
+        if (!agree(first, WARP)) return FAILED;
+      } while (threads[first].state == AT_SHUFFLE);
+    }
+    if (!agree(0, blockDim.x)) return FAILED;
+  } while (threads[0].state != FINISHED);
+  return SUCCESS;
+}
+
+int cuLaunchKernel(void* function, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
+                   unsigned count, unsigned count_y, unsigned count_z, unsigned shared,
+                   void* stream, void** arguments, void** extra) {
+  if (!contexts) return NO_CONTEXT;
+  if (!blocks || blocks >> 31 || !count || count % WARP || count > MOST_THREADS) return INVALID_VALUE;
+  if (blocks_y * blocks_z * count_y * count_z != 1 || shared || extra) return INVALID_VALUE;
+  pthread_mutex_lock(&device);
+  while (started < count) start(started++);
+  kernel = function, argument = arguments[0], last_stream = stream;
+  gridDim.x = blocks, blockDim.x = count;
+  int status = SUCCESS;
+  for (blockIdx.x = 0; blockIdx.x < blocks && !status; ++blockIdx.x) status = run_block();
+  if (status) started = 0;  // Its threads are stuck.
+  pthread_mutex_unlock(&device);
+  return status;
+}
+
+int cuInit(unsigned flags) { return flags ? INVALID_VALUE : SUCCESS; }
+int cuDeviceGet(int* found, int index) { return *found = index, SUCCESS; }
+int cuDevicePrimaryCtxRetain(void** context, int index) { return *context = &device, SUCCESS; }
+int cuCtxPushCurrent(void* context) { return context == &device ? ++contexts, SUCCESS : NO_CONTEXT; }
+int cuCtxPopCurrent(void** context) { return contexts ? --contexts, SUCCESS : NO_CONTEXT; }
+
+int cuDeviceGetAttribute(int* value, int attribute, int index) {
+  enum { MAJOR = 75, MINOR };
+  *value = attribute == MAJOR ? 9 : 0;
+  return attribute == MAJOR || attribute == MINOR ? SUCCESS : INVALID_VALUE;
+}
+
+int cuModuleLoadData(void** module, const char* image) {
+  if (!contexts) return NO_CONTEXT;
+  return (*module = dlopen(image, RTLD_NOW)) ? SUCCESS : INVALID_IMAGE;
+}
+
+int cuModuleGetFunction(void** function, void* module, const char* name) {
+  char entry[256] = "launch_";
+  return (*function = dlsym(module, strncat(entry, name, 200))) ? SUCCESS : NOT_FOUND;
+}
+
+// NVRTC asks a driver for its cache of compiled code.
+int cuGetExportTable(const void** table, const void* id) { return NOT_FOUND; }
+
+// How the bindings find all of the above.
+int cuGetProcAddress_v2(const char* name, void** found, int version, long long flags, int* status) {
+  *found = dlsym(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), name);
+  return *found ? SUCCESS : NOT_FOUND;
+}
