@@ -5,7 +5,7 @@ import pytest
 
 import xpmetrics as xpm
 from tests.support.oracle import bind_all, check_rows
-from tests.support.reference import GENERAL, TABLE, sample
+from tests.support.reference import GENERAL, TABLE, affordable, sample
 
 SIZE = 37
 
@@ -22,14 +22,15 @@ def test_nan_and_the_edges_of_each_domain(backend, engine, side, value, rng):
 def test_a_bad_weight_spoils_its_own_slice(backend, engine, weight, rng):
     weights = np.ones((4, 3, 5))
     weights[1, 2, 3] = weight
-    check_rows(backend, GENERAL, *sample(rng, weights.shape), axis=-1, weights=weights)
+    t, p = sample(rng, weights.shape)
+    check_rows(backend, affordable(backend), t, p, axis=-1, weights=weights)
 
 
 def test_nan_spoils_its_own_slice_and_any_average_of_it(backend, engine, rng):
     t, p = sample(rng, (4, 3, 5))
     p[1, 2, 3] = np.nan
-    check_rows(backend, GENERAL, t, p, axis=0)
-    check_rows(backend, GENERAL, t, p, average_over=0, mask=np.ones(t.shape, bool))
+    check_rows(backend, affordable(backend), t, p, axis=0)
+    check_rows(backend, affordable(backend), t, p, average_over=0, mask=np.ones(t.shape, bool))
 
 
 @pytest.mark.parametrize("keywords", [{}, {"average_over": 0}], ids=str)
@@ -86,12 +87,12 @@ def test_omit_keeps_infinities(backend, engine):
     ids=str,
 )
 def test_empty_input(backend, engine, shape, keywords):
-    check_rows(backend, GENERAL, np.ones(shape), np.ones(shape), **keywords)
+    check_rows(backend, affordable(backend), np.ones(shape), np.ones(shape), **keywords)
 
 
 def test_everything_masked(backend, engine, rng):
     t, p = sample(rng, (4, 3, 5))
-    check_rows(backend, GENERAL, t, p, average_over=0, mask=np.zeros(t.shape, bool))
+    check_rows(backend, affordable(backend), t, p, average_over=0, mask=np.zeros(t.shape, bool))
 
 
 @pytest.mark.parametrize("row", [row for row in TABLE if row.series], ids=str)

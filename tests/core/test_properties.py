@@ -10,11 +10,9 @@ from hypothesis.extra.numpy import arrays
 
 import xpmetrics as xpm
 from tests.support.oracle import assert_scores, bind_all, check_rows
-from tests.support.reference import TABLE
+from tests.support.reference import KINDS
 
 SIZE = 12
-# One of each kind of statistic: sums, extremes, moments and co-moments.
-KINDS = [row for row in TABLE if row.name in ("mae", "sse", "max_error", "r2", "pearson")]
 
 # Multiples of 1/64 stay exact in float32 when shifted, or scaled by a power of two.
 values = arrays(np.int64, SIZE, elements=st.integers(-(2**16), 2**16)).map(lambda x: x / 64)
@@ -81,8 +79,9 @@ def test_rmse_gradient_has_a_fixed_length(backend, t, p):
 @given(t=values, p=values, repeats=arrays(np.int32, SIZE, elements=st.integers(0, 4)))
 def test_integer_weights_equal_repeated_rows(backend, engine, t, p, repeats):
     truth, prediction, weights = map(backend.asarray, (t, p, repeats))
-    scores = xpm.evaluate(truth, prediction, bind_all(backend, KINDS), sample_weight=weights)
-    assert_scores(backend, scores, KINDS, np.repeat(t, repeats), np.repeat(p, repeats))
+    rows = [row for row in KINDS if row.name != "count"]
+    scores = xpm.evaluate(truth, prediction, bind_all(backend, rows), sample_weight=weights)
+    assert_scores(backend, scores, rows, np.repeat(t, repeats), np.repeat(p, repeats))
 
 
 @given(t=values, p=values, keep=arrays(bool, SIZE), junk=st.floats(width=32))

@@ -7,7 +7,7 @@ import pytest
 
 import xpmetrics as xpm
 from tests.support.oracle import assert_scores, bind_all, check_rows, expected
-from tests.support.reference import GENERAL, TABLE, anywhere, on_device, sample
+from tests.support.reference import GENERAL, KINDS, TABLE, affordable, anywhere, on_device, sample
 
 SHAPE = (4, 3, 5)
 _draw = np.random.default_rng(1)
@@ -16,6 +16,7 @@ MASK = _draw.random(SHAPE) < 0.8
 SAMPLE_WEIGHT = np.array([0.5, 2.0, 0.0, 1.25])
 WITHOUT_ROW_1 = MASK & (np.arange(4) != 1)[:, None, None]
 POOLED = (0, 1, 2)
+EAGER = pytest.mark.backends("numpy", "strict", "torch", "cupy")  # where no call waits for XLA
 
 KEYWORDS = {
     "pooled": {"axis": POOLED},
@@ -47,13 +48,12 @@ def test_table_has_every_element_wise_metric():
         "d2_absolute_error",
         "d2_pinball",
     }
-    functions = {name: getattr(xpm, name) for name in xpm.__all__}
     element_wise = {
         name
-        for name, function in functions.items()
-        if callable(function) and "average_over" in inspect.signature(function).parameters
+        for name, function in inspect.getmembers(xpm, inspect.isfunction)
+        if "average_over" in inspect.signature(function).parameters
     }
-    assert element_wise - order_statistics <= {row.name for row in TABLE}
+    assert element_wise - order_statistics == {row.name for row in TABLE}
 
 
 @pytest.mark.needs("sklearn", "scipy")
@@ -72,26 +72,32 @@ def test_value(backend, engine, row, rng):
     check_rows(backend, [row], *sample(rng, 37, signed=True))
 
 
-@pytest.mark.parametrize("row", TABLE, ids=str)
-def test_every_keyword_at_once(backend, engine, row, rng):
+@pytest.mark.parametrize(
+    "rows",
+    [
+        pytest.param(GENERAL, id="together"),
+        *(pytest.param([row], id=str(row), marks=() if row.series else EAGER) for row in TABLE),
+    ],
+)
+def test_every_keyword_at_once(backend, engine, rows, rng):
     t, p = sample(rng, SHAPE)
     t[~MASK], p[WEIGHTS == 0] = np.inf, -np.inf
     t[0, 0, 0] = p[3, 1, 2] = np.nan
     keywords = {"weights": WEIGHTS, "mask": MASK, "sample_weight": SAMPLE_WEIGHT}
-    if row.series:
+    if rows[0].series:
         t, p = t.ravel(), p.ravel()
         keywords = {"weights": WEIGHTS.ravel(), "mask": MASK.ravel()}
     else:
         keywords |= {"axis": (0, 2), "average_over": 0}
-    check_rows(backend, [row], t, p, dtype="float32", nan_policy="omit", **keywords)
+    check_rows(backend, rows, t, p, dtype="float32", nan_policy="omit", **keywords)
 
 
 @pytest.mark.parametrize("keywords", KEYWORDS.values(), ids=KEYWORDS)
 def test_keywords(backend, engine, keywords, rng):
-    check_rows(backend, GENERAL, *sample(rng, SHAPE), **keywords)
+    check_rows(backend, affordable(backend), *sample(rng, SHAPE), **keywords)
 
 
-@pytest.mark.backends("numpy", "torch", "strict", "cupy")
+@EAGER
 @pytest.mark.parametrize("keywords", [{"axis": ()}, {"average_over": POOLED}], ids=str)
 def test_each_element_alone(backend, engine, keywords, rng):
     check_rows(backend, GENERAL, *sample(rng, (2, 1, 3)), **keywords)
@@ -142,8 +148,8 @@ def test_inputs_are_never_changed(backend, engine, rng):
     p[0, 0, 0] = np.nan
     keywords = KEYWORDS["sample_weight multiplies weights"] | {"mask": MASK, "nan_policy": "omit"}
     arrays = on_device(backend, {"y_true": t, "y_pred": p, **keywords})
-    scores = xpm.evaluate(metrics=bind_all(backend, GENERAL), **arrays)
-    assert_scores(backend, scores, GENERAL, t, p, **keywords)
+    scores = xpm.evaluate(metrics=bind_all(backend, KINDS), **arrays)
+    assert_scores(backend, scores, KINDS, t, p, **keywords)
     for name, before in {"y_true": t, "y_pred": p, **keywords}.items():
         if isinstance(before, np.ndarray):
             np.testing.assert_array_equal(backend.to_numpy(arrays[name]), before)

@@ -45,7 +45,8 @@ def correlation(x, y, w):
 
 def concordance(x, y, w):
     spread = variance(x, w) + variance(y, w) + mean(x - y, w) ** 2
-    return 2 * covariance(x, y, w) / spread if spread else mp.nan
+    # Like any correlation, it is undefined against a constant.
+    return 2 * covariance(x, y, w) / spread if variance(x, w) and variance(y, w) else mp.nan
 
 
 @np.vectorize(otypes=[object])

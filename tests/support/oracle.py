@@ -20,7 +20,8 @@ def expected(row, y_true, y_pred, **keywords):
 def _remembered(row, arguments):
     # Each backend and engine of a run asks the same questions.
     y_true, y_pred, keywords = loads(arguments)
-    return _expected(row, np.asarray(y_true), np.asarray(y_pred), **keywords)
+    with np.errstate(all="ignore"):
+        return _expected(row, np.asarray(y_true), np.asarray(y_pred), **keywords)
 
 
 def _expected(

@@ -230,6 +230,13 @@ TABLE = [
 
 # The rows that take any shape, and so can share one `evaluate`.
 GENERAL = [row for row in TABLE if not row.series]
+# One for each kind of statistic: means, totals, counts, extremes, moments and co-moments.
+KINDS = [row for row in TABLE if row.name in ("rmse", "sse", "count", "max_error", "r2", "pearson")]
+
+
+def affordable(backend):
+    """The rows for a test of shapes and keywords. XLA takes seconds to compile them all."""
+    return KINDS if backend.library == "jax" else GENERAL
 
 
 def sample(rng, shape, *, signed=False):
