@@ -115,6 +115,13 @@ class Backend:
 class _EmulatedGpu(Backend):
     """NumPy arrays on the CUDA engine, whose kernels are built for the host."""
 
+    extra_dtypes = ("float16", "bfloat16")
+
+    def asarray(self, data, dtype=None):
+        if dtype == "bfloat16":
+            return np.array(data).astype(importlib.import_module("ml_dtypes").bfloat16)
+        return super().asarray(data, dtype)
+
     def active(self):
         return importlib.import_module("tests.cuda.emulator").emulated_gpu()
 
