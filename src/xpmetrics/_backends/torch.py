@@ -10,6 +10,7 @@ from torch.autograd import forward_ad
 
 from .._typing import Array
 from .base import STANDARD_DTYPES, Backend, Memory
+from .torch_windows import Correlation
 
 
 class TorchBackend(Backend):
@@ -82,6 +83,9 @@ class TorchBackend(Backend):
 
     def to_saved(self, array: Array) -> Any:
         return array.to("cpu", copy=True)
+
+    def correlate(self, array: Array, taps: tuple[float, ...], axes: Sequence[int]) -> Array:
+        return Correlation.apply(array, taps, axes)
 
     def detach(self, array: Array) -> Array:
         return array.detach()

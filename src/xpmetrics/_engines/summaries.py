@@ -18,8 +18,9 @@ def run_on(backend: Backend, program: Program, **summaries: Array) -> list[Array
 
     def read(variable: Node) -> Array:
         name, row, part = variable.value
-        # With no ellipsis NumPy gives scalars where it can, and they compute faster.
-        return summaries[name][(row, part, *[slice(None)] * (summaries[name].ndim - 2))]
+        summary = summaries[name]
+        # With no ellipsis NumPy gives scalars, which compute faster.
+        return summary[row, part] if summary.ndim == 2 else summary[row, part, ...]
 
     return program.run(backend.functions, read)
 
@@ -36,16 +37,21 @@ def _merge_of_the_rest(reduction: Reduction) -> Program:
     return Program(reduction.merge.outputs[2 * reduction.additive_rows :])
 
 
+def added(backend: Backend, first: Array, second: Array) -> Array:
+    """The sums of two arrays of pairs, whose parts lie along axis 1."""
+    sums = {"first": first, "second": second}
+    parts = _ADD.run(backend.functions, lambda v: sums[v.value[0]][:, v.value[2], ...])
+    return backend.xp.stack(parts, axis=1)
+
+
 def merge(backend: Backend, reduction: Reduction, first: Array, second: Array) -> Array:
     # The additive rows go through one set of operations, which saves launches on a GPU.
-    sums = {"first": first, "second": second}
     rows = reduction.additive_rows
-    parts = _ADD.run(backend.functions, lambda v: sums[v.value[0]][:rows, v.value[2], ...])
-    added = backend.xp.stack(parts, axis=1)
+    sums = added(backend, first[:rows, ...], second[:rows, ...])
     if rows == first.shape[0]:
-        return added
+        return sums
     rest = run_on(backend, _merge_of_the_rest(reduction), first=first, second=second)
-    return backend.xp.concat([added, pack(backend, rest, tuple(first.shape[2:]))])
+    return backend.xp.concat([sums, pack(backend, rest, tuple(first.shape[2:]))])
 
 
 def merge_along(backend: Backend, reduction: Reduction, summaries: Array) -> Array:

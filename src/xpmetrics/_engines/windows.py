@@ -33,12 +33,15 @@ def window_sums(windows: Windows, batch: Batch) -> Array:
     one that does not. The mean score must be within 1e-5 at any offset of the pixels, so take the
     moments in float64 about a nearby pixel, or centre each pass on its middle tap.
     """
-    backend = batch.backend
+    backend, read = batch.backend, [node.value for node in windows.pixels.nodes]
+    batch = batch._replace(operands={n: x for n, x in batch.operands.items() if n in read})
     engine = fused_engine(batch, batch.size >= _WORTH_COMPILING)
     sums = engine.window_sums(windows, batch) if engine and batch.size else None
     if sums is not None:
         return sums
-    block = backend.block_size([*batch.operands.values()]) or math.inf
+    block = backend.block_size([*batch.operands.values()])
+    if block is None:
+        return _whole(windows, batch)
     return _in_blocks(windows, batch, block, backend.runs_blocks_in_threads)
 
 
@@ -48,18 +51,19 @@ def elements(program: Program, batch: Batch) -> list[Array]:
     return program.run(backend.functions, lambda read: backend.read(read.op, operands[read.value]))
 
 
-def _in_blocks(windows: Windows, batch: Batch, block: float, threaded: bool) -> Array:
+def _in_blocks(windows: Windows, batch: Batch, block: int, threaded: bool) -> Array:
     overlap = len(windows.taps) - 1
     # Tiles share their borders, so a narrower one would mostly repeat its neighbours' work.
-    side = max(int(min(block, batch.size) ** (1 / len(batch.reduced))), 4 * overlap, 1)
+    side = max(int(block ** (1 / len(batch.reduced))), 4 * overlap)
     planes = [axis for axis in batch.sliced if batch.shape[axis] > 1]
     wide = [axis for axis in batch.reduced if batch.shape[axis] > side + overlap]
     if batch.size <= block or not (planes or wide):
         return _whole(windows, batch)
     axis = (planes or wide)[0]
-    length = max(1 if planes else side, int(batch.shape[axis] * block / batch.size))
-    length = min(length, batch.shape[axis] - (1 if planes else overlap + 1))
-    pieces = batch.split(axis, length, 0 if planes else overlap)
+    length = batch.shape[axis] * block // batch.size
+    pieces = batch.split(
+        axis, *((max(length, 1), 0) if planes else (max(length - overlap, side), overlap))
+    )
     here = threaded and (len(pieces) >= 8 or batch.size <= 8 * block)
 
     def sum_piece(piece: Batch) -> Array:
@@ -113,7 +117,8 @@ def _about_middle_taps(images: Sequence[Array], taps: tuple[float, ...], space: 
     middle, offsets, variances = len(taps) // 2, [], []  # type: ignore[var-annotated]
     for axis in space:
         pixels, offsets, variances = (
-            [shifts(each, axis, len(taps)) for each in maps] for maps in (images, offsets, variances)
+            [shifts(each, axis, len(taps)) for each in maps]
+            for maps in (images, offsets, variances)
         )
         means = [0.0] * 4
         for index, tap in enumerate(taps):

@@ -18,6 +18,7 @@ class Family:
     """The fields are the shared options that are not arrays; `arrays` names the others."""
 
     arrays: ClassVar[tuple[str, ...]] = ("group_ids",)
+    sequences: ClassVar[tuple[str, ...]] = ()  # Arguments that are lists of arrays.
 
     num_groups: int | None = None
 

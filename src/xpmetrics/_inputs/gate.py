@@ -1,6 +1,7 @@
 """Bringing every array argument of a call onto one backend, or saying why that cannot be."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 
 import numpy as np
@@ -60,12 +61,52 @@ def read_arrays(
     return found, arrays
 
 
+def with_items(values: Mapping[str, ArrayLike], sequences: Collection[str]) -> Arrays:
+    """`values`, with each item of those named in `sequences` under its `item_name`."""
+    flat = dict(values)
+    for name in sequences:
+        if (value := values.get(name)) is None:
+            continue
+        is_list = isinstance(value, Iterable) and not isinstance(value, Mapping | str)
+        items = list(value) if is_list and not hasattr(value, "shape") else []
+        if not items or any(item is None for item in items):
+            raise TypeError(
+                f"{name} must be a list with an array for each layer of a network, and not an "
+                f"image; got {value if isinstance(value, list) and not value else type(value)}"
+            )
+        flat.update({item_name(name, index): item for index, item in enumerate(items)})
+    return flat
+
+
+def item_name(name: str, index: int) -> str:
+    """A sequence's first item keeps its name, and so stands for it where any array will do."""
+    argument, dot, part = name.partition(".")
+    return f"{argument}[{index}]{dot}{part}" if index else name
+
+
+@cache
+def split_item(name: str) -> tuple[str, int]:
+    """Undoes `item_name`."""
+    found = re.fullmatch(r"(.*)\[(\d+)\](\.hidden|)", name)
+    return (found[1] + found[3], int(found[2])) if found else (name, 0)
+
+
+def items_of(arrays: Arrays) -> list[Arrays]:
+    """For each index, the items that sequences have there. The first also has all other arrays."""
+    items: dict[int, Arrays] = {0: {}}
+    for name, array in arrays.items():
+        argument, index = split_item(name)
+        items.setdefault(index, {})[argument] = array
+    return [items[index] for index in range(len(items))]
+
+
 def _without_mask(name: str, contents: Contents) -> Arrays:
     if contents.hidden is None:
         return {name: contents.array}
-    if name in ("y_true", "y_pred"):
+    argument, _ = split_item(name)
+    if argument in ("y_true", "y_pred"):
         return {name: contents.array, f"{name}.hidden": contents.hidden}
-    fill = _FILL.get(name.rpartition("/")[2], np.nan)
+    fill = _FILL.get(argument.rpartition("/")[2], np.nan)
     return {name: np.where(contents.hidden, np.int8(fill) if fill == -1 else fill, contents.array)}
 
 

@@ -101,4 +101,5 @@ class Accumulator:
 def _move_constants(suite: Suite, state: Arrays, constants: Arrays) -> Arrays:
     home = home_of(suite._plan, state)
     plain = {name: x for name, x in constants.items() if type(x) in (np.ndarray, list, tuple)}
+    plain = {name: x for name, x in plain.items() if name not in suite._plan.sequences}
     return {} if home is NUMPY else read_arrays(plain, {}, home)[1]

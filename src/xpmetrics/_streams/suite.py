@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._backends import NUMPY, enter
-from .._inputs.gate import read_arrays
+from .._inputs.gate import read_arrays, with_items
 from .._pipeline.definition import definition_of
 from .._pipeline.plan import plan_for
 from .._pipeline.request import Item, Metrics, check_options, functions_of, read_request
@@ -118,7 +118,9 @@ class Suite:
 
     def _init(self, y_true: ArrayLike, y_pred: ArrayLike, options: Arrays) -> Arrays:
         values = self._values(y_true, y_pred, options, {})
-        backend, arrays = read_arrays(values, self._plan.free_axes)
+        backend, arrays = read_arrays(
+            with_items(values, self._plan.sequences), self._plan.free_axes
+        )
         return backend.call(self._plan.empty, arrays)
 
     def _update(

@@ -1,3 +1,4 @@
 """The compiled CPU engine: terms printed as vectorised LLVM code that accumulates in float64."""
 
 from .summaries import summarise as summarise
+from .windows import window_sums as window_sums

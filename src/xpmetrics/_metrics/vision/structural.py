@@ -1,14 +1,212 @@
 """Structural similarity, at one scale and at five."""
 
+import math
+import operator
+from dataclasses import dataclass, replace
+from functools import lru_cache, reduce
+from typing import Unpack
+
+from ..._engines.groups import spread
+from ..._engines.windows import elements, window_sums
 from ..._formula import symbolic as xp
-from ..._formula.symbolic import Symbol
-from ..._formula.windows import MOMENTS
+from ..._formula.graph import Program
+from ..._formula.statistics import mean
+from ..._formula.windows import MOMENTS, Windows
+from ..._inputs.batch import Batch
+from ..._inputs.images import DataRange, Pictures, ReducedOptions, range_of, space_of
+from ..._inputs.options import check_choice, check_integer, check_positive
+from ..._pipeline.calls import metric
+from ..._pipeline.definition import recipe
+from ..._typing import Array, ArrayLike, Arrays
+from .fidelity import Conversion
+from .pixels import SIDES, joined, masked, per_image, split_channels
+
+_SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
 
 
-def _luminance(black: float, stabiliser: float) -> Symbol:
-    true, pred = MOMENTS.true_mean - black, MOMENTS.pred_mean - black
-    return 1 - xp.square(pred - true) / (xp.square(true) + xp.square(pred) + stabiliser)
+class CropOptions(ReducedOptions, total=False):
+    crop: int
 
 
-def _contrast_structure(stabiliser: float) -> Symbol:
-    return 1 - MOMENTS.error_variance / (MOMENTS.summed_variance + stabiliser)
+@dataclass(frozen=True)
+class _Similarity:
+    """Turns the images into the operands "scale 0", ...: each channel's mean score at that scale.
+
+    The last scale is scored in full, and the others by contrast and structure alone.
+    """
+
+    scales: int
+    layout: str | None
+    conversion: Conversion
+    taps: tuple[float, ...]
+    k1: float
+    k2: float
+    sample_covariance: bool
+
+    def __post_init__(self) -> None:
+        check_positive("k1", self.k1)
+        check_positive("k2", self.k2)
+        check_choice("sample_covariance", self.sample_covariance, (False, True))
+
+    def __call__(self, batch: Batch) -> Batch:
+        size = batch.shape[space_of(batch, self.layout)[0] :]
+        if min(size) < (least := len(self.taps) * 2 ** (self.scales - 1)):
+            raise ValueError(
+                f"images of size {size}, after any crop, are too small: window_size="
+                f"{len(self.taps)} needs sides of at least {least}; use a smaller window, or check "
+                f"layout={self.layout!r}"
+            )
+        return per_image(split_channels(batch) if self.conversion.luma else batch, self._measure)
+
+    def _measure(self, images: Batch) -> Arrays:
+        backend, settings, found = images.backend, self, {}
+        images = images._replace(reduced=space_of(images, self.layout))
+        for scale in range(self.scales):
+            is_last = scale == self.scales - 1
+            windows = _windows(settings, tuple(images.operands), len(images.reduced), is_last)
+            sums = window_sums(windows, images)
+            total, count = (spread(images, sums[row, ...]) for row in range(2))
+            found[f"scale {scale}"] = total / backend.where(count > 0, count, 1.0)
+            found["weights"] = backend.where(count > 0, found.get("weights", count), 0.0)
+            if not is_last:
+                images = _halved(_pixels(settings.conversion, tuple(images.operands)), images)
+                converted = Conversion(*_scaled_range(settings.conversion), False, False)
+                settings = replace(self, conversion=converted)
+        return found
+
+
+def _unit(conversion: Conversion) -> float:
+    """A power of two that keeps squared variances, which gradients hold, within float32."""
+    return 2.0 ** (-16 * int(math.log2(conversion.scored_range[1]) / 16))
+
+
+def _scaled_range(conversion: Conversion) -> tuple[float, float]:
+    low, width = conversion.scored_range
+    return low * _unit(conversion), width * _unit(conversion)
+
+
+@lru_cache(maxsize=256)
+def _pixels(conversion: Conversion, names: tuple[str, ...]) -> Program:
+    return masked(names, *((pixel * _unit(conversion)).node for pixel in conversion.pixels()))
+
+
+@lru_cache(maxsize=256)
+def _windows(ssim: _Similarity, names: tuple[str, ...], dimensions: int, in_full: bool) -> Windows:
+    black, peak = _scaled_range(ssim.conversion)
+    c1, c2 = (ssim.k1 * peak) ** 2, (ssim.k2 * peak) ** 2
+    if ssim.sample_covariance:  # The same as raising every variance.
+        c2 *= 1 - 1 / len(ssim.taps) ** dimensions
+    # Both factors of the published formula, as 1 less a ratio, so that equal images score 1.
+    score = 1 - MOMENTS.error_variance / (MOMENTS.summed_variance + c2)
+    if in_full:
+        true, pred = MOMENTS.true_mean - black, MOMENTS.pred_mean - black
+        score = score * (1 - xp.square(pred - true) / (xp.square(true) + xp.square(pred) + c1))
+    return Windows(ssim.taps, _pixels(ssim.conversion, names), xp.program(score))
+
+
+def _halved(pixels: Program, images: Batch) -> Batch:
+    """The means of whole cells of two pixels a side, masked if any of those pixels is."""
+    backend, shape = images.backend, list(images.shape)
+    for axis in images.reduced:
+        shape[axis] //= 2
+
+    def cells(array: Array, join: Array) -> Array:
+        for axis in (axis for axis in images.reduced if array.shape[axis] > 1):
+            before, end = [slice(None)] * axis, array.shape[axis] // 2 * 2
+            array = join(*(array[(*before, slice(start, end, 2), ...)] for start in (0, 1)))
+        return array
+
+    def halve(piece: Batch) -> Arrays:
+        *sides, keep = elements(pixels, piece)
+        means = [cells(side, operator.add) / 2 ** len(images.reduced) for side in sides]
+        operands = dict(zip(SIDES, means, strict=True))
+        if keep is not True:
+            operands["mask"] = backend.xp.broadcast_to(cells(keep, operator.and_), means[0].shape)
+        return operands
+
+    axis = images.reduced[0]
+    block = backend.block_size([*images.operands.values()]) or images.size
+    rows = max(1, block * shape[axis] // images.size) if block < images.size else shape[axis]
+    pieces = [*map(halve, images.part(axis, 0, 2 * shape[axis]).split(axis, 2 * rows))]
+    return images._replace(operands=joined(backend, pieces, axis), shape=tuple(shape))
+
+
+def _taps(window: str, size: int, sigma: float) -> tuple[float, ...]:
+    check_choice("window", window, ("gaussian", "uniform"))
+    check_positive("sigma", sigma)
+    if check_integer("window_size", size, least=3) % 2 == 0:
+        raise ValueError(f"window_size must be odd, so that windows have a middle; got {size}")
+    width = sigma if window == "gaussian" else math.inf
+    bell = [math.exp(-(((index - size // 2) / width) ** 2) / 2) for index in range(size)]
+    return tuple(tap / math.fsum(bell) for tap in bell)
+
+
+@metric(Pictures, greater_is_better=True)
+def ssim(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    layout: str | None = None,
+    data_range: DataRange = None,
+    luma: bool = False,
+    quantize: bool = False,
+    window: str = "gaussian",
+    window_size: int = 11,
+    sigma: float = 1.5,
+    k1: float = 0.01,
+    k2: float = 0.03,
+    sample_covariance: bool = False,
+    **options: Unpack[CropOptions],
+) -> Array:
+    """Structural similarity of images, or of volumes if `layout` has a D.
+
+    The defaults are the paper's. Only whole windows count, and under a mask only those that are
+    wholly valid. scikit-image's default is `window="uniform", window_size=7,
+    sample_covariance=True`. `data_range`, `luma`, `crop` and `quantize` are as in `psnr`.
+
+    - Formula: `mean((2 mt mp + C1) (2 cov + C2) / ((mt^2 + mp^2 + C1) (vt + vp + C2)))`
+    - Unit: none
+    - Best: 1
+    - Source: Wang, Bovik, Sheikh and Simoncelli (2004)
+    """
+    conversion = Conversion(*range_of(data_range), luma, quantize)
+    taps = _taps(window, window_size, sigma)
+    prepare = _Similarity(1, layout, conversion, taps, k1, k2, sample_covariance)
+    return recipe(mean(xp.operand("scale 0")), prepare=prepare)
+
+
+@metric(Pictures, greater_is_better=True)
+def ms_ssim(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    layout: str | None = None,
+    data_range: DataRange = None,
+    luma: bool = False,
+    quantize: bool = False,
+    window: str = "gaussian",
+    window_size: int = 11,
+    sigma: float = 1.5,
+    k1: float = 0.01,
+    k2: float = 0.03,
+    sample_covariance: bool = False,
+    **options: Unpack[CropOptions],
+) -> Array:
+    """SSIM over five scales, each half the size of the last. It takes the options of `ssim`.
+
+    Sides must be at least 16 windows long: 176 pixels by default. Halving drops an odd last row
+    or column. A scale whose mean is negative counts as 0.
+
+    - Formula: `cs1^0.0448 cs2^0.2856 cs3^0.3001 cs4^0.2363 ssim5^0.1333`, mean over channels
+    - Unit: none
+    - Best: 1
+    - Source: Wang, Simoncelli and Bovik (2003)
+    """
+    conversion = Conversion(*range_of(data_range), luma, quantize)
+    taps = _taps(window, window_size, sigma)
+    prepare = _Similarity(len(_SCALE_WEIGHTS), layout, conversion, taps, k1, k2, sample_covariance)
+    factors = []
+    for scale, weight in enumerate(_SCALE_WEIGHTS):
+        score = xp.operand(f"scale {scale}")
+        factors.append(xp.where(score <= 0, 0, xp.where(score <= 0, 1, score) ** weight))
+    return recipe(mean(reduce(xp.multiply, factors)), prepare=prepare)

@@ -1,0 +1,155 @@
+"""Where the error lies, which tells apart images of equal MSE."""
+
+from dataclasses import dataclass
+from typing import Unpack
+
+from ..._backends import Backend
+from ..._engines.groups import spread
+from ..._engines.order import quantiles
+from ..._formula import symbolic as xp
+from ..._formula.statistics import WEIGHT, mean, total
+from ..._formula.terms import HIDDEN
+from ..._inputs.batch import Batch
+from ..._inputs.images import WITHIN_IMAGE, C, ImageOptions, Images
+from ..._inputs.options import check_choice, check_fraction
+from ..._pipeline.calls import metric
+from ..._pipeline.definition import recipe
+from ..._pipeline.scoring import Scorer
+from ..._typing import Array, ArrayLike, Arrays
+from ..arithmetic import ratio
+from .pixels import SIDES, TRUE, kept_values, per_image, scored
+
+_ERROR, _NEXT_ERROR = (
+    xp.operand(f"{which}y_pred") - xp.operand(f"{which}y_true") for which in ("", "next ")
+)
+_SQUARES = Scorer([mean(xp.square(_ERROR)), WEIGHT], empty=[0, 0])
+_PRODUCTS = Scorer([mean(_ERROR * _NEXT_ERROR), WEIGHT], empty=[0, 0])
+
+
+@dataclass(frozen=True)
+class _Neighbours:
+    along: str
+
+    def __call__(self, batch: Batch) -> Batch:
+        return per_image(batch, self._measure)
+
+    def _measure(self, images: Batch) -> Arrays:
+        axis = images.reduced[WITHIN_IMAGE.index(self.along)]
+        pairs = max(images.shape[axis] - 1, 0)
+        first, second = images.part(axis, 0, pairs), images.part(axis, 1, pairs + 1)
+        for name, array in second.operands.items():
+            if name in SIDES:
+                first.operands[f"next {name}"] = array
+            else:
+                ours, theirs = (
+                    images.backend.read("nonzero", x) for x in (first.operands[name], array)
+                )
+                first.operands[name] = ours | theirs if name in HIDDEN else ours & theirs
+        (square, pixels), (product, weights) = scored(_SQUARES, images), scored(_PRODUCTS, first)
+        return {"square": square, "product": product, "pixels": pixels, "weights": weights}
+
+
+@metric(Images, greater_is_better=None)
+def neighbor_correlation(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    along: str = "W",
+    **options: Unpack[ImageOptions],
+) -> Array:
+    """How alike the errors of adjacent pixels are: 0 for white noise, 1 for a shift in level.
+
+    `along` is "W", "H" or "D". Under a mask, a pair counts if both its pixels do. Equal images
+    score 0.
+
+    - Formula: `mean(e[i] e[i + 1]) / mean(e^2)`
+    - Unit: none
+    - Best: none
+    """
+    check_choice("along", along, ("W", "H", "D"))
+    pixels_per_pair = xp.operand("pixels") / xp.operand("weights")
+    square = total(xp.operand("square") * pixels_per_pair) / total(pixels_per_pair)
+    score = mean(xp.operand("product")) / xp.where(square == 0, 1, square)
+    return recipe(score, prepare=_Neighbours(along))
+
+
+_STRENGTH, _THRESHOLD = xp.operand("strength"), xp.operand("threshold")
+_ABOVE, _TIED = _STRENGTH > _THRESHOLD, _STRENGTH == _THRESHOLD
+_EDGES = {
+    "above": mean(_ABOVE),
+    "tied": mean(_TIED),
+    "square above": mean(xp.square(_ERROR) * _ABOVE),
+    "square tied": mean(xp.square(_ERROR) * _TIED),
+    "square": mean(xp.square(_ERROR)),
+    "weights": WEIGHT,
+}
+_EDGE_SCORER = Scorer([*_EDGES.values()], empty=[0] * len(_EDGES))
+
+
+def _squared_slope(backend: Backend, image: Array, keep: Array, axis: int) -> Array:
+    """By central differences, or one-sided ones beside a border or a masked pixel."""
+    arrays = backend.xp
+
+    def stretch(array: Array, start: int | None, stop: int | None) -> Array:
+        return array[(*[slice(None)] * axis, slice(start, stop), ...)]
+
+    def both_sides(steps: Array) -> Array:
+        border = arrays.zeros_like(stretch(steps, 0, 1))
+        padded = arrays.concat([border, steps, border], axis=axis)
+        return stretch(padded, 1, None) + stretch(padded, None, -1)
+
+    keep = arrays.broadcast_to(
+        keep, (*keep.shape[:axis], image.shape[axis], *keep.shape[axis + 1 :])
+    )
+    known = stretch(keep, 1, None) & stretch(keep, None, -1)
+    steps = backend.where(known, stretch(image, 1, None) - stretch(image, None, -1), 0.0)
+    return arrays.square(
+        both_sides(steps) * backend.where(both_sides(backend.widen(known)) > 1, 0.5, 1.0)
+    )
+
+
+@dataclass(frozen=True)
+class _Edges:
+    fraction: float
+
+    def __call__(self, batch: Batch) -> Batch:
+        return per_image(batch, self._measure)
+
+    def _measure(self, images: Batch) -> Arrays:
+        backend = images.backend
+        true, keep = kept_values(images, TRUE)
+        true = backend.detach(true)
+        strength = backend.full((*images.shape[:C], 1, *images.shape[C + 1 :]), 0.0)
+        for axis in (axis for axis in images.reduced[1:] if images.shape[axis] > 1):
+            slopes = _squared_slope(backend, true, keep, axis)
+            strength = strength + backend.xp.sum(slopes, axis=C, keepdims=True)
+        shape = (*images.shape[:C], keep.shape[C], *images.shape[C + 1 :])
+        pixels = images._replace(operands={"strength": strength, "mask": keep}, shape=shape)
+        threshold = spread(pixels, *quantiles(pixels, _STRENGTH, [1 - self.fraction]))
+        operands = images.operands | {"strength": strength, "threshold": threshold}
+        found = scored(_EDGE_SCORER, images._replace(operands=operands))
+        return dict(zip(_EDGES, found, strict=True))
+
+
+@metric(Images, greater_is_better=None)
+def edge_error_share(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    edge_fraction: float = 0.1,
+    **options: Unpack[ImageOptions],
+) -> Array:
+    """The share of the squared error that lies on the truth's strongest gradients.
+
+    Edges are the `edge_fraction` of each image's pixels where the gradient, over all channels, is
+    largest; pixels tied at the limit count in part. So evenly spread error scores `edge_fraction`
+    and blur scores more. Equal images score 0.
+
+    - Formula: `sum(e^2 on edges) / sum(e^2)`
+    - Unit: fraction
+    - Best: none
+    """
+    fraction = check_fraction("edge_fraction", edge_fraction)
+    above, tied, square_above, square_tied, square, _ = map(xp.operand, _EDGES)
+    on_edges = square_above + square_tied * (fraction - above) / xp.where(tied > 0, tied, 1)
+    return recipe(ratio(total(on_edges), total(square)), prepare=_Edges(fraction))
