@@ -32,6 +32,9 @@ class Backend:
     name = "array API"
     fused_engine: str | None = None  # "compiled" or "cuda", if one can read this device's memory.
     runs_blocks_in_threads = False
+    branches_freely = False  # Whether reading a value costs no wait and breaks no trace.
+    sums_together = False  # Whether `sums` beats summing each term as soon as it is made.
+    is_chunked = False  # Its arrays are lazy grids of the arrays of another backend.
 
     def __init__(self, xp: Any, device: Any, dtypes: Sequence[str]) -> None:
         self.xp, self.device = xp, device
@@ -163,6 +166,10 @@ class Backend:
         """The sum over the last `axes` axes, with an error that does not grow with their size."""
         return self.xp.sum(self._flatten(array, axes), axis=-1)
 
+    def sums(self, arrays: Sequence[Array], axes: int) -> Sequence[Array]:
+        """The `sum` of each of several arrays of one shape."""
+        return [self.sum(array, axes) for array in arrays]
+
     def max(self, array: Array, axes: int) -> Array:
         """The greatest element over the last `axes` axes; NaN if any is."""
         return self.xp.max(self._flatten(array, axes), axis=-1)
@@ -171,8 +178,12 @@ class Backend:
         split = array.ndim - axes
         return self.xp.reshape(array, (*array.shape[:split], math.prod(array.shape[split:])))
 
+    def matmul(self, first: Array, second: Array) -> Array:
+        """The product of arrays of the widest float, at its full precision."""
+        return first @ second
+
     def correlate(self, array: Array, taps: tuple[float, ...], axes: Sequence[int]) -> Array:
-        """The sums, weighted by symmetric `taps` along each of `axes`, over every whole window."""
+        """The sums, weighted by symmetric `taps` along the last `axes`, over every whole window."""
         middle = len(taps) // 2
         for axis in axes:
             views = shifts(array, axis, len(taps))
@@ -221,6 +232,7 @@ class Backend:
             "sqrt": self.sqrt,
             "where": self.where,
             "detach": self.detach,
+            "item": lambda index, arrays: arrays[index],
             "apply": lambda function, *arrays: function(self, *arrays),
         }
 

@@ -1,6 +1,6 @@
 """JAX. Arrays may be traced or sharded, so placement is left to JAX and no device is named."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -26,8 +26,28 @@ def _abs(array: Array) -> Array:
 _abs.defjvps(lambda tangent, _, array: tangent * jnp.sign(array))  # JAX's own is 1 at zero.
 
 
+_RUN = 128  # Elements that are added one after another; the sums of the runs are added in a tree.
+
+
+@jax.custom_jvp
+def _sums_in_one_loop(*arrays: Array) -> tuple[Array, ...]:
+    """Along the last axis. XLA on the CPU would write out any term that two sums share."""
+    *slices, length = arrays[0].shape
+    whole = length - length % _RUN
+    runs = [array[..., :whole].reshape(*slices, whole // _RUN, _RUN) for array in arrays]
+    zeros = [np.zeros((), array.dtype) for array in arrays]
+    sums = jax.lax.reduce(runs, zeros, lambda a, b: [*map(jnp.add, a, b)], [len(slices) + 1])
+    return tuple(s.sum(-1) + x[..., whole:].sum(-1) for s, x in zip(sums, arrays, strict=True))
+
+
+@_sums_in_one_loop.defjvp
+def _sums_jvp(arrays: Sequence[Array], tangents: Sequence[Array]) -> tuple[Any, Any]:
+    return _sums_in_one_loop(*arrays), tuple(tangent.sum(-1) for tangent in tangents)
+
+
 class JaxBackend(Backend):
     name = "JAX"
+    sums_together = True
 
     def __init__(self, x64: bool) -> None:
         super().__init__(jnp, None, [name for name in STANDARD_DTYPES if x64 or "64" not in name])
@@ -53,10 +73,21 @@ class JaxBackend(Backend):
         # Inside shard_map these vary over the mesh as `like` does, which a scan's carry needs.
         return jnp.broadcast_to(jnp.zeros_like(like, self.work_dtype, shape=()), shape)
 
+    def sums(self, arrays: Sequence[Array], axes: int) -> Sequence[Array]:
+        flat = [self._flatten(array, axes) for array in arrays]
+        pays = len(flat) > 1 and flat[0].shape[-1] >= 64 * _RUN and jax.default_backend() == "cpu"
+        # An explicitly sharded axis cannot be cut into runs.
+        if pays and not any(jax.typeof(flat[0]).sharding.spec):
+            return _sums_in_one_loop(*flat)
+        return super().sums(arrays, axes)
+
     def max(self, array: Array, axes: int) -> Array:
         # On the CPU, the maximum of a long array drops NaN.
         has_nan = jnp.any(self._flatten(jnp.isnan(array), axes), axis=-1)
         return jnp.where(has_nan, jnp.nan, super().max(array, axes))
+
+    def matmul(self, first: Array, second: Array) -> Array:
+        return jnp.matmul(first, second, precision="highest")
 
     def abs(self, array: Array) -> Array:
         return _abs(array)

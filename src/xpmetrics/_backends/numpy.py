@@ -7,14 +7,22 @@ import numpy as np
 from .._typing import Array, Shape
 from .base import STANDARD_DTYPES, Backend, Memory
 
+_BLOCK = 2**17
+_LONG = 2**12  # Below this, a choice among elements costs less than looking for a shortcut.
+
+# glibc hands freed temporaries back to the kernel, and faults them in again for every block, until
+# it has once seen a larger allocation freed. This one is never touched, so it costs no memory.
+np.empty(16 * _BLOCK)
+
 
 class NumPyBackend(Backend):
     name = "NumPy"
     fused_engine = "compiled"
     runs_blocks_in_threads = True
+    branches_freely = True
 
     def block_size(self, arrays: Sequence[Array]) -> int:
-        return 2**16
+        return _BLOCK
 
     def memory(self, array: Array) -> Memory | None:
         if not array.dtype.isnative:
@@ -67,7 +75,7 @@ class NumPyBackend(Backend):
         return sums
 
     def sum(self, array: Array, axes: int) -> Array:
-        return np.add.reduce(array, tuple(range(-axes, 0)))
+        return np.add.reduce(array, -1 if axes == 1 else tuple(range(-axes, 0)))
 
     def max(self, array: Array, axes: int) -> Array:
         return np.maximum.reduce(array, tuple(range(-axes, 0)))
@@ -75,7 +83,24 @@ class NumPyBackend(Backend):
     def where(self, condition: Array, chosen: Array, other: Array) -> Array:
         if type(condition) is np.bool_:  # Ten times faster, and a finish is mostly scalars.
             return self.lift(chosen if condition else other)
+        if condition.size >= _LONG:
+            if _is_whole(other, condition) and type(chosen) is float and not condition.any():
+                return other
+            if _is_whole(chosen, condition) and type(other) is float:
+                return chosen if condition.all() else _blend(condition, chosen, other)
         return np.where(condition, chosen, other)
+
+
+def _is_whole(value: Array, condition: Array) -> bool:
+    return (
+        type(value) is np.ndarray and value.dtype == np.float64 and value.shape == condition.shape
+    )
+
+
+def _blend(condition: Array, chosen: Array, other: float) -> Array:
+    """`np.where` on the bits, with none of the branches that a random mask makes it mispredict."""
+    bits, fill = chosen.view(np.int64), np.float64(other).view(np.int64)
+    return ((bits ^ fill) * condition ^ fill if fill else bits * condition).view(np.float64)
 
 
 NUMPY = NumPyBackend(np, None, STANDARD_DTYPES)

@@ -1,7 +1,7 @@
 """The engine for any array library: the terms as operations on whole arrays."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from .._formula import graph
@@ -14,7 +14,7 @@ from .._typing import Array
 from .summaries import pack
 
 # Between elements and slices: `spread` gives each element the value of its slice.
-_sum, _max, _any, _spread = map(xp.operation, ("sum", "max", "any", "spread"))
+_sum, _max, _any, _spread, _detach = map(xp.operation, ("sum", "max", "any", "spread", "detach"))
 
 
 def _settled(value: Symbol, *steps: Callable[[Symbol], Symbol]) -> Symbol:
@@ -25,7 +25,9 @@ def _settled(value: Symbol, *steps: Callable[[Symbol], Symbol]) -> Symbol:
 
 
 @lru_cache(maxsize=1024)
-def _program(terms: Terms) -> graph.Program:
+def _program(terms: Terms, reads_twice: bool, sums_together: bool) -> graph.Program:
+    """Both parts of each row; after one reading, also whether a second is needed."""
+
     def scored_value(term: Symbol) -> Symbol:
         if terms.keep.node is graph.TRUE:
             return _any(term)
@@ -35,16 +37,27 @@ def _program(terms: Terms) -> graph.Program:
             chosen = terms.weight >= _spread(_max(terms.weight))
         return xp.where(_sum(terms.weight) > 0, _max(xp.where(chosen, term, -xp.inf)), 0)
 
-    def totals(pivots: list[Pair]) -> list[Symbol]:
+    def totals(pivots: list[Pair], wanted: slice = slice(None)) -> list[Symbol]:
         spread = [Pair(*(_settled(part, _spread) for part in pivot)) for pivot in pivots]
-        return [_settled(summand, _sum) for summand in terms.summands(spread)]
+        summands = terms.summands(spread)
+        varying = [s.node for s in summands[:1] + summands[wanted] if s.node.op != "constant"]
+        shared = list(dict.fromkeys(varying)) if sums_together else []
+        return [
+            Symbol(graph.node("item", graph.node("sums", *shared), value=shared.index(s.node)))
+            if s.node in shared
+            else _settled(s, _sum)
+            for s in summands
+        ]
 
     # Pivot on a scored value, then read again about the mean. No score depends on the pivots.
-    first = [Pair(*(_settled(part, scored_value) for part in term)) for term in terms.centred]
-    means = terms.recentred(first, totals(first))
-    pivots = [Pair(*(_settled(part, xp.operation("detach")) for part in mean)) for mean in means]
-    rows = terms.rows(pivots, totals(pivots), list(map(_max, terms.maxima)))
-    return xp.program(*(part for row in rows for part in row))
+    pivots = [Pair(*(_settled(part, scored_value) for part in term)) for term in terms.centred]
+    if reads_twice:
+        deviations = slice(len(terms.sums), len(terms.sums) + len(pivots))
+        means = terms.recentred(pivots, totals(pivots, deviations))
+        pivots = [Pair(*(_settled(part, _detach) for part in mean)) for mean in means]
+    sums = totals(pivots)
+    parts = [part for row in terms.rows(pivots, sums, [*map(_max, terms.maxima)]) for part in row]
+    return xp.program(*parts) if reads_twice else xp.program(*parts, terms.needs_recentring(sums))
 
 
 class Slices:
@@ -66,6 +79,9 @@ class Slices:
             return self.backend.full(self.slices, array * self.length)
         return self.backend.sum(self.whole(array), self.axes)
 
+    def sums(self, *arrays: Array) -> Sequence[Array]:
+        return self.backend.sums([*map(self.whole, arrays)], self.axes)
+
     def max(self, array: Array) -> Array:
         return self.backend.max(self.whole(array), self.axes) if self.length else self.sum(0.0)
 
@@ -84,8 +100,19 @@ def summarise(terms: Terms, batch: Batch) -> Array:
         operands = {name: backend.xp.permute_dims(x, order) for name, x in operands.items()}
     slices = Slices(batch, shape)
     functions = backend.functions.copy()
-    functions.update(sum=slices.sum, max=slices.max, any=slices.any, spread=slices.spread)
-    parts = _program(terms).run(functions, lambda read: backend.read(read.op, operands[read.value]))
+    functions.update(
+        sum=slices.sum, sums=slices.sums, max=slices.max, any=slices.any, spread=slices.spread
+    )
+
+    def read(leaf: graph.Node) -> Array:
+        return backend.read(leaf.op, operands[leaf.value])
+
+    needs_second_reading = True
+    if terms.centred and backend.branches_freely:
+        *parts, drifted = _program(terms, False, False).run(functions, read)
+        needs_second_reading = drifted.any()
+    if needs_second_reading:
+        parts = _program(terms, True, backend.sums_together).run(functions, read)
     return pack(backend, parts, batch.summary_shape)
 
 

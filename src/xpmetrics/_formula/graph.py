@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -114,25 +115,31 @@ class Program:
     def __init__(self, outputs: Iterable[Node]) -> None:
         self.outputs = tuple(outputs)
         self.nodes = walk(self.outputs)
-        last_user = {arg: user for user in self.nodes for arg in user.args}
-        self._steps = [
-            (step, [a for a in {*step.args} if last_user[a] is step and a not in self.outputs])
-            for step in self.nodes
-        ]
 
-    def run(
-        self, functions: Mapping[str, Callable[..., Any]], leaf: Callable[[Node], Any]
-    ) -> list[Any]:
-        """The outputs, with `leaf` giving the nodes that have no arguments."""
-        values: dict[Node, Any] = {}
-        for step, spent in self._steps:
-            args = step.args
-            if not args:
-                values[step] = step.value if step.op == "constant" else leaf(step)
-            elif step.value is None:
-                values[step] = functions[step.op](*map(values.__getitem__, args))
+    @cached_property
+    def run(self) -> Callable[[Mapping[str, Callable[..., Any]], Callable[[Node], Any]], list[Any]]:
+        """`run(functions, leaf)`: the outputs, with `leaf` giving the nodes that have no arguments.
+
+        It is printed as straight-line Python, since a loop over the nodes would cost a small call
+        more than its arithmetic. The text holds only positions and the names of operations.
+        """
+        names = {step: f"v{index}" for index, step in enumerate(self.nodes)}
+        last_user = {arg: user for user in self.nodes for arg in user.args}
+        scope: dict[str, Any] = {}
+        lines = ["def run(functions, leaf):"]
+        for step, name in names.items():
+            if step.op == "constant":
+                scope[name] = step.value
+            elif not step.args:
+                scope[f"{name}_node"] = step
+                lines.append(f"{name} = leaf({name}_node)")
             else:
-                values[step] = functions[step.op](step.value, *map(values.__getitem__, args))
-            for arg in spent:  # Temporaries may be as large as the inputs.
-                del values[arg]
-        return [values[output] for output in self.outputs]
+                scope[f"{name}_value"] = step.value
+                args = [f"{name}_value"] * (step.value is not None) + [names[a] for a in step.args]
+                lines.append(f"{name} = functions[{step.op!r}]({', '.join(args)})")
+            for arg in dict.fromkeys(step.args):  # Temporaries may be as large as the inputs.
+                if last_user[arg] is step and arg.op != "constant" and arg not in self.outputs:
+                    lines.append(f"del {names[arg]}")
+        lines.append(f"return [{', '.join(names[output] for output in self.outputs)}]")
+        exec("\n    ".join(lines), scope)
+        return scope["run"]  # type: ignore[no-any-return]
