@@ -30,7 +30,7 @@ def backend_of(value: Any) -> Backend | None:
 def _finder_for(value: Any) -> Callable[[Any], Backend | None]:
     if isinstance(value, np.ndarray | np.generic):
         return lambda _: NUMPY
-    for library in ("torch", "jax", "cupy"):
+    for library in ("torch", "jax", "cupy", "dask"):
         if getattr(compat, f"is_{library}_array")(value):
             return importlib.import_module(f".{library}", __name__).backend_of  # type: ignore[no-any-return]
     if compat.is_array_api_obj(value):

@@ -34,7 +34,7 @@ def _evaluate(
     _: None, metrics: Metrics, y_true: ArrayLike, y_pred: ArrayLike, options: Mapping[str, Any]
 ) -> Arrays:
     request, arrays = read_request(metrics, options)
-    return _score(request, {"y_true": y_true, "y_pred": y_pred, **arrays})
+    return score_request(request, {"y_true": y_true, "y_pred": y_pred, **arrays})
 
 
 def _score_one(
@@ -44,12 +44,16 @@ def _score_one(
     if options:
         check_options({definition.name: definition}, options)
     values = {"y_true": y_true, "y_pred": y_pred}
-    return _score((read_item(definition.name, definition, options, values, {}),), values)
+    return score_request((read_item(definition.name, definition, options, values, {}),), values)
 
 
-def _score(request: Request, values: Mapping[str, ArrayLike]) -> Arrays:
+def score_request(request: Request, values: Mapping[str, ArrayLike]) -> Arrays:
     plan = plan_for(request)
     backend, arrays = plan.read(values)
+    if backend.is_chunked:
+        from . import chunked
+
+        return plan.labelled(chunked.score(plan, backend, arrays))
     return plan.labelled(backend.call(plan.score, arrays))
 
 

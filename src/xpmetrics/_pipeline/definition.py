@@ -56,6 +56,11 @@ class Definition:
         shared["num_groups"] = shared.pop("num_groups")  # Last in signatures, beside group_ids.
         return {name: value for name, value in shared.items() if name not in self.own_options}
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if BUILT_IN.get(self.name) is self:  # Compared by identity, so it must not be copied.
+            return definition_of, (self.name,)
+        return super().__reduce_ex__(protocol)
+
     def takes(self, option: str) -> bool:
         return option in self.own_options or option in self.shared_options
 

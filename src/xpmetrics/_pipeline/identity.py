@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable
+from functools import partial
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -43,14 +44,22 @@ def described_formulas(formulas: Iterable[Node]) -> list[str]:
 
 
 def _content(value: Any, within: tuple[Any, ...] = ()) -> Any:
-    """A node's value. A function counts by its code, so that editing it shows."""
+    """A node's value. A user's function counts by its code, so that editing it shows."""
     if value is None or isinstance(value, str | int | float):
         return value
     if any(value is outer for outer in within):
         return "itself"
     if isinstance(value, FunctionType):
-        cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        parts = [value.__code__, value.__defaults__, *cells]
+        if str(value.__module__).startswith("xpmetrics."):
+            return value.__name__
+        read = map(value.__globals__.get, value.__code__.co_names)
+        parts = [value.__code__, value.__defaults__, value.__kwdefaults__]
+        parts += [cell.cell_contents for cell in value.__closure__ or ()]
+        parts += [number for number in read if isinstance(number, int | float)]
+    elif isinstance(value, partial):
+        parts = [value.func, value.args, value.keywords]
+    elif isinstance(value, dict):
+        parts = sorted(value.items(), key=lambda item: str(item[0]))
     elif isinstance(value, CodeType):
         parts = [value.co_code.hex(), value.co_names, value.co_consts]
     elif isinstance(value, tuple):

@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache
 
 from .._backends import Backend
 from .._backends.base import Uncached
-from .._inputs.gate import read_arrays, result_dtype
+from .._inputs.gate import read_arrays, result_dtype, split_item, with_items
 from .._typing import Array, ArrayLike, Arrays
 from .identity import described_formulas, described_metrics, digest
 from .passes import Output, Pass, Reading, StatisticsPass
@@ -19,7 +19,9 @@ class Plan:
         self.request = request
         self.labels: list[str] = []
         self.stream_obstacles: dict[str, str] = {}
+        self.unmergeable: dict[Reading, str] = {}  # A label in each pass that needs whole slices.
         self.free_axes: dict[str, int] = {}
+        self.sequences: list[str] = []
         self.calls_user_code = False
         shared: dict[tuple[type[Pass], Reading], list[Output]] = {}
         for label, definition, options, own_arrays, _ in request:
@@ -34,10 +36,18 @@ class Plan:
                 self.labels.append(name)
                 output = Output(name, score, recipe.empty, definition.centres_on_target)
                 shared.setdefault((recipe.pass_type, reading), []).append(output)
+            if recipe.stream_obstacle:
+                self.unmergeable[reading] = label
             if obstacle := recipe.stream_obstacle or family.stream_obstacle():
                 self.stream_obstacles[label] = obstacle
             self.free_axes |= {keys.get(name, name): a for name, a in family.free_axes.items()}
+            self.sequences += [keys.get(name, name) for name in family.sequences]
             self.calls_user_code |= recipe.calls_user_code
+        if self.sequences and not all(item.definition.family.sequences for item in request):
+            raise TypeError(
+                f"of {', '.join(item.label for item in request)}, some score lists of feature maps "
+                "and others single arrays; score the two kinds in separate calls"
+            )
         if self.calls_user_code:
             vars(self).update(score=Uncached(self.score), update=Uncached(self.update))
         self.passes = [
@@ -63,22 +73,21 @@ class Plan:
         """The pass that owns one of the other keys of a state."""
         return self.passes[int(key.partition("/")[0])]
 
+    def has_rows(self, name: str, array: Array) -> bool:
+        """Whether axis 0 of an argument is that of the inputs, as a history's time is not."""
+        return bool(array.ndim) and self.free_axes.get(name) not in (0, -array.ndim)
+
     def read(
         self, values: Mapping[str, ArrayLike], home: Backend | None = None
     ) -> tuple[Backend, Arrays]:
         """A call's arrays, through the input gate."""
-        backend, arrays = read_arrays(values, self.free_axes, home)
+        backend, arrays = read_arrays(with_items(values, self.sequences), self.free_axes, home)
         for option, key in self._bound_twice:
             if option in arrays:
                 raise TypeError(f"{option} is given for all metrics and as {key!r}; give it once")
         for each in self._nan_checks:
-            counts = backend.call(each.count_nans, arrays)
-            for name, count in zip(("y_true", "y_pred"), counts, strict=True):
-                if (found := backend.to_float(count, "nan_policy='raise'")) > 0:
-                    raise ValueError(
-                        f"{name} holds NaN in {found:.0f} of the scored elements; mask them, or "
-                        "pass nan_policy='omit'"
-                    )
+            if not backend.is_chunked:  # Chunks are checked as they are read.
+                refuse_nans(backend, backend.call(each.count_nans, arrays))
         return backend, arrays
 
     def labelled(self, scores: list[Array]) -> Arrays:
@@ -120,8 +129,8 @@ class Plan:
 
     @staticmethod
     def result_dtype(backend: Backend, arrays: Arrays) -> str:
-        names = [backend.dtype_name(arrays[n]) for n in ("y_true", "y_pred") if n in arrays]
-        return result_dtype(backend.work_name, *names)
+        inputs = [x for name, x in arrays.items() if split_item(name)[0] in ("y_true", "y_pred")]
+        return result_dtype(backend.work_name, *map(backend.dtype_name, inputs))
 
     def _dtype_marker(self, backend: Backend, state: Arrays, arrays: Arrays) -> Array:
         dtype = self.result_dtype(backend, arrays)
@@ -132,6 +141,15 @@ class Plan:
                 state[self.marker] if widest == held else backend.cast(state[self.marker], widest)
             )
         return backend.cast(backend.zeros((), like=next(iter(arrays.values()))), dtype)
+
+
+def refuse_nans(backend: Backend, counts: list[Array]) -> None:
+    for name, count in zip(("y_true", "y_pred"), counts, strict=True):
+        if (found := backend.to_float(count, "nan_policy='raise'")) > 0:
+            raise ValueError(
+                f"{name} holds NaN in {found:.0f} of the scored elements; mask them, or pass "
+                "nan_policy='omit'"
+            )
 
 
 plan_for = lru_cache(maxsize=1024)(Plan)

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from .. import _engines
 from .._backends import Backend
+from .._engines import groups
 from .._formula import graph
 from .._formula import symbolic as xp
 from .._formula.graph import Node, Program
@@ -76,17 +77,7 @@ class Scorer:
 
     def summarise_scores(self, batch: Batch, onto: Array | None, in_loop: bool) -> Array:
         """The summary, for `self.average`, of the scores of the slices of `batch`."""
-        operands, later = dict(batch.operands), {}
-        # Ids that never split a slice apply to whole scores, at no cost of groups times slices.
-        ids = operands.get("group_ids")
-        if ids is not None and all(ids.shape[axis] == 1 for axis in batch.reduced):
-            later["group_ids"] = operands.pop("group_ids")
-        if 0 in batch.averaged and "sample_weight" in operands:
-            later["sample_weight"] = operands["sample_mask"] = operands.pop("sample_weight")
-        inner = batch._replace(
-            operands=operands, num_groups=None if "group_ids" in later else batch.num_groups
-        )
-
+        inner, later = self.levels(batch)
         axis, pieces = self._split(inner, batch.averaged)
         if pieces:
             in_loop = in_loop or batch.size >= _engines.WORTH_COMPILING
@@ -94,18 +85,42 @@ class Scorer:
                 onto = self.summarise_scores(piece, onto, in_loop)
             return onto
         summary = _engines.summarise(self.reduction, inner, None, in_loop)
+        return self.summarise_slices(summary, inner, later, batch.num_groups, onto, in_loop)
+
+    @staticmethod
+    def levels(batch: Batch) -> tuple[Batch, Arrays]:
+        """The batch whose slices are scored, and the operands that apply to those scores."""
+        operands, later, num_groups = dict(batch.operands), {}, batch.num_groups
+        # Ids that never split a slice apply to whole scores, at no cost of groups times slices.
+        if num_groups is not None and not groups.splits_slices(batch):
+            operands, num_groups = dict(groups.guarded(batch).operands), None
+            later["group_ids"] = operands.pop("group_ids")
+        if 0 in batch.averaged and "sample_weight" in operands:
+            later["sample_weight"] = operands["sample_mask"] = operands.pop("sample_weight")
+        return batch._replace(operands=operands, num_groups=num_groups), later
+
+    def summarise_slices(
+        self,
+        summary: Array,
+        inner: Batch,
+        later: Arrays,
+        num_groups: int | None,
+        onto: Array | None,
+        in_loop: bool,
+    ) -> Array:
+        """The summary for `self.average`, from that of `inner`, of which only the axes are read."""
         index = tuple(
-            0 if axis in batch.reduced else slice(None) for axis in range(len(batch.shape))
+            0 if axis in inner.reduced else slice(None) for axis in range(len(inner.shape))
         )
-        groups = () if inner.num_groups is None else (None,)
+        leading = () if inner.num_groups is None else (None,)
         slices = self.slices(
-            batch.backend,
+            inner.backend,
             summary,
-            tuple(map(inner.summary_axis, batch.averaged)),
-            {name: array[(*groups, *index)] for name, array in later.items()},
+            tuple(map(inner.summary_axis, inner.averaged)),
+            {name: array[(*leading, *index)] for name, array in later.items()},
         )
         if "group_ids" in later:
-            slices = slices._replace(num_groups=batch.num_groups)
+            slices = slices._replace(num_groups=num_groups)
         return _engines.summarise(self.average.reduction, slices, onto, in_loop)
 
     def slices(self, backend: Backend, summary: Array, averaged: Axes, extra: Arrays) -> Batch:
