@@ -144,7 +144,16 @@ class Backend:
     def arange(self, count: int) -> Array:
         return self.xp.arange(count, dtype=self.index_dtype, device=self.device)
 
-    # Order, along the rows of 2-D arrays
+    # Order, along the last axis
+
+    def search(self, ordered: Array, wanted: Array) -> Array:
+        """How many of `ordered` are below each of `wanted`. Both have one axis."""
+        return self.xp.astype(self.xp.searchsorted(ordered, wanted), self.index_dtype, copy=False)
+
+    def take(self, array: Array, positions: Array) -> Array:
+        """The axes of `positions` take the place of the last one."""
+        found = self.xp.take(array, self.xp.reshape(positions, (-1,)), axis=-1)
+        return self.xp.reshape(found, (*array.shape[:-1], *positions.shape))
 
     def argsort(self, array: Array, stable: bool = True) -> Array:
         return self.xp.argsort(array, axis=-1, stable=stable)

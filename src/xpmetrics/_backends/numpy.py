@@ -70,8 +70,8 @@ class NumPyBackend(Backend):
         return result
 
     def running_sum(self, array: Array) -> Array:
-        sums = np.zeros((len(array), array.shape[1] + 1), array.dtype)
-        np.cumsum(array, -1, out=sums[:, 1:])
+        sums = np.zeros((*array.shape[:-1], array.shape[-1] + 1), array.dtype)
+        np.cumsum(array, -1, out=sums[..., 1:])
         return sums
 
     def sum(self, array: Array, axes: int) -> Array:

@@ -7,13 +7,14 @@ from functools import cache
 from typing import Any
 
 from .._backends import Backend
+from .._formula import bins
 from .._formula.graph import Program
 from .._formula.reduction import Reduction
 from .._formula.terms import Terms, terms_for
 from .._inputs.batch import Batch
 from .._inputs.options import check_choice
 from .._typing import Array
-from . import blocks, portable
+from . import blocks, groups, histograms, portable
 from .summaries import merge, run_on
 
 # Below this many elements, the portable engine is done long before a kernel could be compiled.
@@ -71,15 +72,21 @@ def summarise(
 
     `in_loop` says that many such batches follow, so a compiler is worth waiting for.
     """
-    backend, size, terms = batch.backend, batch.size, terms_of(reduction, batch)
+    backend = batch.backend
+    if reduction.per_bin:
+        cells = batch._replace(num_groups=(batch.num_groups or 1) * bins.COUNT)
+        summary = histograms.as_rows(batch, summarise(reduction.per_bin, cells, None, in_loop))
+        return summary if onto is None else merge(backend, reduction, onto, summary)
+    if batch.num_groups is not None and not reduction.binned:
+        batch = groups.guarded(batch)
+    size, terms = batch.size, terms_of(reduction, batch)
     engine = fused_engine(batch, in_loop or size >= WORTH_COMPILING)
     if engine and size and terms.is_compilable:
         summary = engine.summarise(terms, batch, onto)
         if summary is not None:  # None: it cannot read one of the operands.
             return summary
     if len(terms.operands) < len(batch.operands):
-        used = (*terms.operands, "group_ids")
-        batch = batch._replace(operands={n: x for n, x in batch.operands.items() if n in used})
+        batch = batch._replace(operands={name: batch.operands[name] for name in terms.operands})
     block = backend.block_size([*batch.operands.values()])
     summary = (
         portable.summarise(terms, batch) if block is None else blocks.summarise(terms, batch, block)

@@ -2,8 +2,9 @@
 
 import math
 
+from .._backends import Backend
 from .._inputs.batch import Batch
-from .._typing import Array
+from .._typing import Array, Shape
 
 
 def slots(batch: Batch) -> Array:
@@ -18,7 +19,16 @@ def slots(batch: Batch) -> Array:
 
 def with_group_mask(batch: Batch) -> Batch:
     """`batch`, with a mask of the elements whose id names no group."""
-    return batch._replace(operands=batch.operands | {"group_mask": slots(batch) < batch.num_groups})
+    mask = slots(batch) < batch.num_groups
+    if "group_mask" in batch.operands:
+        mask = mask & batch.operands["group_mask"]
+    return batch._replace(operands=batch.operands | {"group_mask": mask})
+
+
+def guarded(batch: Batch) -> Batch:
+    """Engines leave out what is in no group, but only a mask keeps its NaN out of a gradient."""
+    is_recorded = any(map(batch.backend.is_recorded, batch.operands.values()))
+    return with_group_mask(batch) if is_recorded else batch
 
 
 def splits_slices(batch: Batch) -> bool:
@@ -45,7 +55,11 @@ def spread(batch: Batch, values: Array) -> Array:
     shape = tuple([1 if axis in batch.reduced else n for axis, n in enumerate(batch.shape)])
     if batch.num_groups is None:
         return xp.reshape(values, shape)
-    count = math.prod(shape)
-    cells = (slots(batch) % batch.num_groups) * count + xp.reshape(backend.arange(count), shape)
-    found = xp.take(xp.reshape(values, (-1,)), xp.reshape(cells, (-1,)))
-    return xp.reshape(found, cells.shape)
+    groups = xp.minimum(slots(batch), backend.index(batch.num_groups - 1))
+    return backend.take(xp.reshape(values, (-1,)), cells(backend, groups, shape))
+
+
+def cells(backend: Backend, groups: Array, slices: Shape) -> Array:
+    """Places in a flattened array of groups by slices. `slices` has 1 for each reduced axis."""
+    count = math.prod(slices)
+    return groups * count + backend.xp.reshape(backend.arange(count), slices)

@@ -6,7 +6,7 @@ Masks and weights count as they do in a summary. Negative weights mask here, and
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from .._backends import NUMPY
 from .._formula import graph
@@ -15,12 +15,14 @@ from .._formula.graph import Node, Program
 from .._formula.reduction import reduction_for
 from .._formula.statistics import largest
 from .._formula.symbolic import Symbol
-from .._formula.terms import WEIGHTS, Terms
+from .._formula.terms import Terms
 from .._inputs.batch import Batch
 from .._typing import Array
-from . import groups, summarise, terms_of
-from .sorting import Elements, Sorted
+from . import groups, narrowing, summarise, terms_of
+from .sorting import Elements, Neighbours, Sorted, halfway
 from .threads import map_in_threads
+
+_HEAVIEST = reduction_for([largest(xp.operand("weight"))])
 
 
 def quantiles(
@@ -31,14 +33,48 @@ def quantiles(
     It is NaN where there is nothing to score or a scored term is NaN. `groups.spread` makes an
     operand of it.
     """
+    found = neighbours(batch, term, fractions, keep)
+    return [halfway(batch.backend, each.lower, each.upper) for each in found]
+
+
+def neighbours(
+    batch: Batch, term: Symbol, fractions: Sequence[float], keep: Node
+) -> list[Neighbours]:
+    """The two values that each of `quantiles` is halfway between."""
+    read = partial(_elements, term=term.node, keep=keep)
 
     def measure(piece: Batch) -> list[Array]:
-        ordered = Sorted(_elements(piece, term.node, keep))
-        return [_per_cell(piece, ordered.quantile(fraction)) for fraction in fractions]
+        found = None
+        is_long = piece.size >= narrowing.WORTH_NARROWING
+        if piece.backend is NUMPY and piece.num_groups is None and is_long:
+            found = narrowing.neighbours(piece, read, fractions)
+        found = found or [*map(Sorted(read(piece)).neighbours, fractions)]
+        return [piece.backend.xp.reshape(x.T, piece.summary_shape) for each in found for x in each]
 
     if not batch.size:
-        return [batch.backend.full(batch.summary_shape, math.nan)] * len(fractions)
-    return _in_pieces(batch, measure, batch.summary_axis)
+        return [Neighbours(*[batch.backend.full(batch.summary_shape, math.nan)] * 3)] * len(
+            fractions
+        )
+    arrays = _in_pieces(batch, measure, batch.summary_axis)
+    return [Neighbours(*arrays[at : at + 3]) for at in range(0, len(arrays), 3)]
+
+
+def ranks(batch: Batch, term: Symbol, keep: Node) -> Array:
+    """The operand that holds each element's rank, with ties averaged; NaN where the term is.
+
+    Ranks within a slice and group are right up to a shared shift and scale.
+    """
+
+    def measure(piece: Batch) -> list[Array]:
+        library, axes = piece.backend.xp, piece.sliced + piece.reduced
+        rows = Sorted(_elements(piece, term.node, keep), for_ranks=True).ranks()
+        whole = library.reshape(rows, tuple([piece.shape[axis] for axis in axes]))
+        return [library.permute_dims(whole, tuple(map(axes.index, range(len(axes)))))]
+
+    if not batch.size:
+        return batch.backend.full(batch.shape, math.nan)
+    detached = {name: batch.backend.detach(array) for name, array in batch.operands.items()}
+    return _in_pieces(batch._replace(operands=detached), measure, lambda axis: axis)[0]
 
 
 def _in_pieces(
@@ -48,40 +84,30 @@ def _in_pieces(
     backend = batch.backend
     views = {name: backend.host_view(array) for name, array in batch.operands.items()}
     if backend is not NUMPY and all(view is not None for view in views.values()):
-        on_host = _in_pieces(batch._replace(backend=NUMPY, operands=views), measure, place)
-        return [backend.from_numpy(NUMPY.xp.asarray(array)) for array in on_host]
+        on_host = batch._replace(backend=NUMPY, operands=views)  # NumPy sorts ten times faster.
+        return [*map(backend.from_numpy, _in_pieces(on_host, measure, place))]
     block = backend.block_size([*batch.operands.values()])
     axis = next((axis for axis in batch.sliced if batch.shape[axis] > 1), None)
     if block is None or axis is None or batch.size <= block:
         return measure(batch)
-    pieces = batch.split(axis, max(1, batch.shape[axis] * block // batch.size))
     run = map_in_threads if backend.runs_blocks_in_threads else map
-    parts = run(lambda piece: _in_pieces(piece, measure, place), pieces)
+    parts = run(lambda piece: _in_pieces(piece, measure, place), batch.in_blocks(axis, block))
     return [backend.xp.concat(part, axis=place(axis)) for part in zip(*parts, strict=True)]
-
-
-def _per_cell(batch: Batch, array: Array) -> Array:
-    """An array of rows by groups, in `batch.summary_shape`."""
-    return batch.backend.xp.reshape(array.T, batch.summary_shape)
 
 
 @lru_cache(maxsize=1024)
 def _program(terms: Terms, term: Node) -> Program:
     value, rest = terms.exact(term)
-    value = xp.where(xp.isnan(value), xp.nan, value)  # With its sign bit set it may sort first.
     return xp.program(
         xp.where(terms.keep, value, xp.inf),
         xp.where(terms.keep, rest, 0),
         terms.keep,
-        xp.where(terms.weight < xp.inf, terms.weight, 0),
+        xp.where(terms.weight < xp.inf, terms.weight, 0) if terms.is_weighted else xp.asarray(1),
     )
 
 
 def _elements(batch: Batch, term: Node, keep: Node) -> Elements:
     backend, library = batch.backend, batch.backend.xp
-    if 0 not in batch.reduced and "sample_weight" in batch.operands:  # It only scales a slice.
-        names = {"sample_weight": "sample_mask"}
-        batch = batch._replace(operands={names.get(n, n): x for n, x in batch.operands.items()})
     if batch.num_groups is not None:
         batch = groups.with_group_mask(batch)
     terms = terms_of(reduction_for([], keep), batch)
@@ -90,26 +116,20 @@ def _elements(batch: Batch, term: Node, keep: Node) -> Elements:
     )
 
     def rows(array: Array) -> Array:
-        if isinstance(array, float | bool):
+        if type(array) in (float, bool):
             return None
         whole = library.broadcast_to(array, batch.shape)
         length = math.prod([batch.shape[axis] for axis in batch.reduced])
-        return library.reshape(
-            library.permute_dims(whole, batch.sliced + batch.reduced), (-1, length)
-        )
+        ordered = library.permute_dims(whole, batch.sliced + batch.reduced)
+        return library.reshape(ordered, (-1, length))
 
-    if not any(name in batch.operands for name in WEIGHTS):
-        weights = 1.0
-    elements = Elements(backend, *map(rows, (values, rest, kept, weights)))
     if batch.num_groups is None:
-        return elements
+        return Elements(backend, *map(rows, (values, rest, kept, weights)))
     slots = library.where(kept, groups.slots(batch), backend.index(batch.num_groups))
-    if elements.weights is not None:
-        elements = elements._replace(weights=rows(weights * _levelling(batch, weights)))
-    return elements._replace(slots=rows(slots), num_groups=batch.num_groups)
-
-
-_HEAVIEST = reduction_for([largest(xp.operand("weight"))])
+    if type(weights) is not float:
+        weights = weights * _levelling(batch, weights)
+    parts = (values, rest, kept, weights, slots)
+    return Elements(backend, *map(rows, parts))._replace(num_groups=batch.num_groups)
 
 
 def _levelling(batch: Batch, weights: Array) -> Array:

@@ -11,6 +11,8 @@ from .._formula.symbolic import Symbol
 from .._formula.terms import WEIGHTS, Terms
 from .._inputs.batch import Batch
 from .._typing import Array
+from . import groups
+from .segments import Segments
 from .summaries import pack
 
 # Between elements and slices: `spread` gives each element the value of its slice.
@@ -92,20 +94,94 @@ class Slices:
         return array[(..., *[None] * self.axes)] if self.slices else array
 
 
+class GroupedSlices(Slices):
+    """Reduces to the groups, followed by the slices."""
+
+    def __init__(self, batch: Batch, shape: tuple[int, ...], slots: Array) -> None:
+        super().__init__(batch, shape)
+        assert batch.num_groups is not None
+        backend, sliced = self.backend, len(self.slices)
+        self.count, self.summary_shape = batch.num_groups, batch.summary_shape
+        # Only the axes along which the groups vary are sorted, and the rest are reduced first.
+        varying = [axis for axis, length in enumerate(slots.shape) if length > 1]
+        self.shared = sliced if min(varying, default=sliced) >= sliced else 0
+        self.inner = len(shape) - max([sliced, *(axis + 1 for axis in varying)])
+        if self.shared < sliced:
+            slots = groups.cells(backend, slots, self.slices + (1,) * self.axes)
+            self.count *= math.prod(self.slices)
+        keyed = shape[self.shared : len(shape) - self.inner]
+        slots = backend.xp.reshape(slots, slots.shape[self.shared :])
+        self.slots = backend.xp.broadcast_to(slots, keyed + (1,) * self.inner)
+        self.segments = Segments(backend, backend.xp.reshape(self.slots, (-1,)), self.count)
+
+    def sum(self, array: Array) -> Array:
+        return self._reduced(array, self.backend.sum, 0.0)
+
+    def sums(self, *arrays: Array) -> Sequence[Array]:
+        return [*map(self.sum, arrays)]
+
+    def max(self, array: Array) -> Array:
+        return self._reduced(array, self.backend.max, -math.inf)
+
+    def any(self, array: Array) -> Array:
+        greatest = self.max(array)
+        return self.backend.where(greatest == -math.inf, 0.0, greatest)
+
+    def spread(self, array: Array) -> Array:
+        library = self.backend.xp
+        rows = library.moveaxis(array, 0, -1) if self.shared else library.reshape(array, (-1,))
+        return self.backend.take(
+            rows, library.minimum(self.slots, self.backend.index(self.count - 1))
+        )
+
+    def _reduced(self, array: Array, combine: Callable[..., Array], neutral: float) -> Array:
+        library, array = self.backend.xp, self.whole(array)
+        array = combine(array, self.inner) if self.inner else array
+        rows = library.reshape(array, (*self.shape[: self.shared], -1))
+        found = library.moveaxis(self.segments.reduce(rows, combine, neutral), -1, 0)
+        return library.reshape(found, self.summary_shape)
+
+
+@lru_cache(maxsize=1024)
+def _bin_program(terms: Terms) -> graph.Program:
+    return xp.program(terms.bin)
+
+
+def _slots(terms: Terms, batch: Batch, read: Callable[[graph.Node], Array]) -> Array:
+    """Each element's place among `num_groups`, or a later one if it has none."""
+    assert batch.num_groups is not None
+    backend, slots = batch.backend, 0
+    if "group_ids" in batch.operands:
+        slots = groups.slots(batch._replace(num_groups=batch.num_groups // terms.bins))
+    if terms.bins == 1:
+        return slots
+    [bins] = _bin_program(terms).run(backend.functions, read)
+    return slots * terms.bins + backend.xp.astype(bins, backend.index_dtype)
+
+
 def summarise(terms: Terms, batch: Batch) -> Array:
     backend, operands, shape = batch.backend, batch.operands, batch.shape
+    if batch.num_groups is not None and not batch.size:
+        return backend.full((len(terms.reduction.rows), 2, *batch.summary_shape), 0.0)
     if len(shape) > 1:
-        order = batch.sliced + tuple(a for a in memory_order(batch) if a in batch.reduced)
+        reduced = [axis for axis in memory_order(batch) if axis in batch.reduced]
+        if "group_ids" in operands:
+            reduced.sort(key=lambda axis: batch.operands["group_ids"].shape[axis] == 1)
+        order = (*batch.sliced, *reduced)
         shape = tuple([shape[axis] for axis in order])
         operands = {name: backend.xp.permute_dims(x, order) for name, x in operands.items()}
-    slices = Slices(batch, shape)
+
+    def read(leaf: graph.Node) -> Array:
+        return backend.read(leaf.op, operands[leaf.value])
+
+    if batch.num_groups is None:
+        slices = Slices(batch, shape)
+    else:
+        slices = GroupedSlices(batch, shape, _slots(terms, batch._replace(operands=operands), read))
     functions = backend.functions.copy()
     functions.update(
         sum=slices.sum, sums=slices.sums, max=slices.max, any=slices.any, spread=slices.spread
     )
-
-    def read(leaf: graph.Node) -> Array:
-        return backend.read(leaf.op, operands[leaf.value])
 
     needs_second_reading = True
     if terms.centred and backend.branches_freely:

@@ -20,134 +20,140 @@ class Elements(NamedTuple):
 
     backend: Backend
     values: Array  # Infinite where masked.
-    rest: Array | None = None  # What `values` lost in rounding a wide integer.
-    kept: Array | None = None
-    weights: Array | None = None  # Finite, and zero where masked.
-    slots: Array | None = None  # The group, or `num_groups` where masked.
+    rest: Array = None  # What `values` lost in rounding a wide integer.
+    kept: Array = None
+    weights: Array = None  # Finite, and zero where masked.
+    slots: Array = None  # The group, or `num_groups` where masked.
     num_groups: int = 1
 
 
-class Sorted:
-    """Each row in order. Group `g` of row `r` lies from `starts[r, g]` to before `ends[r, g]`."""
+class Neighbours(NamedTuple):
+    """The value at which a share of the weight is reached, and that at which it is passed."""
 
-    def __init__(self, elements: Elements, with_order: bool = False) -> None:
-        """`with_order` is needed for `ranks`."""
-        self.backend = backend = elements.backend
-        self.xp = xp = backend.xp
-        self.rows, self.length = elements.values.shape
-        self._order: Array = None
-        _, values, rest, kept, weights, slots, num_groups = elements
-        if with_order or any(part is not None for part in (rest, weights, slots)):
-            keys = [backend.detach(key) for key in (rest, values, slots) if key is not None]
-            self._order = backend.argsort(keys[0], stable=False)
-            for key in keys[1:]:
-                self._order = self.at(self._order, backend.argsort(self.at(key, self._order)))
+    lower: Array
+    upper: Array
+    lower_rest: Array
+
+
+def halfway(backend: Backend, lower: Array, upper: Array) -> Array:
+    return backend.where(lower == upper, lower, lower / 2 + upper / 2)
+
+
+class Sorted:
+    """Each row in order. Group `g` of row `r` lies from `_starts[r, g]` to before `_ends[r, g]`."""
+
+    def __init__(self, elements: Elements, *, for_ranks: bool = False, tie: Array = None) -> None:
+        backend, values, rest, kept, weights, slots, num_groups = elements
+        self._backend, self._at, xp = backend, backend.take_along_rows, backend.xp
+        self._rows, self._length = values.shape
+        self._tie = _TIE[backend.work_name] if tie is None else tie
+        self._is_whole = kept is None
+
+        # NaN sorts last, but on a GPU only if its sign bit is clear.
+        values = backend.where(xp.isnan(values), math.nan, values)
+        if for_ranks or any(part is not None for part in (rest, weights, slots)):
+            first, *others = (backend.detach(x) for x in (rest, values, slots) if x is not None)
+            self._order = backend.argsort(first, stable=False)
+            for key in others:
+                self._order = self._at(self._order, backend.argsort(self._at(key, self._order)))
             values, rest, weights, slots = (
-                part if part is None else self.at(part, self._order)
+                part if part is None else self._at(part, self._order)
                 for part in (values, rest, weights, slots)
             )
         else:
             values = xp.sort(values, axis=-1, stable=False)
-        self.values, self.rest, self.slots = values, rest, slots
-
-        self._is_whole = kept is None
-        if slots is None:
-            self.starts = xp.zeros((self.rows, 1), dtype=backend.index_dtype, device=backend.device)
-            # Masked elements mix with infinite ones. With weights they are told apart by those.
-            counted = kept is not None and weights is None
-            self.ends = self.starts + (self._count(kept) if counted else self.length)
-            last = values[:, -1:]
-        else:
-            bounds = self._search(slots, backend.arange(num_groups + 1)[None, :], num_groups + 1)
-            self.starts, self.ends = bounds[:, :-1], bounds[:, 1:]
-            last = self.at(values, self._within_row(self.ends - 1))
-        self._last = self.ends - 1
-        if slots is None and weights is not None:
-            self._last = self._count(kept) - 1
-        self._unusable = xp.isnan(last) | (self._last < self.starts)  # NaN sorts last.
+        self._values, self._rest, self._slots = values, rest, slots
         self._running = None if weights is None else self._running_sum(backend.detach(weights))
 
-    def at(self, array: Array, positions: Array) -> Array:
-        return self.backend.take_along_rows(array, positions)
+        if slots is None:
+            self._starts = xp.zeros(
+                (self._rows, 1), dtype=backend.index_dtype, device=backend.device
+            )
+            row_ends = self._starts + self._length
+            self._counts = row_ends if kept is None else self._count(kept)
+            # Masked elements mix with infinite ones. Where there are weights, those tell.
+            self._ends, greatest = self._counts if weights is None else row_ends, values[:, -1:]
+        else:
+            bounds = self._search(slots, backend.arange(num_groups + 1)[None, :], num_groups + 1)
+            self._starts, self._ends = bounds[:, :-1], bounds[:, 1:]
+            self._counts = self._ends - self._starts
+            greatest = self._at(values, (self._ends - 1) % self._length)
+        self._is_unusable = xp.isnan(greatest) | (self._counts == 0)
 
-    def quantile(self, fraction: float) -> Array:
-        """Per row and group: the value at which `fraction` of the weight is reached, or the middle
-        of the gap in which it is."""
-        lower, upper = (self._usable(self.values, place) for place in self._places(fraction))
-        return self.xp.where(lower == upper, lower, lower / 2 + upper / 2)
-
-    def lower_quantile(self, fraction: float) -> Pair:
-        """The start of that gap, which is one of the values and so needs no rounding."""
-        place, _ = self._places(fraction)
-        value = self._usable(self.values, place)
-        return Pair(value, None if self.rest is None else self._usable(self.rest, place))
+    def neighbours(self, fraction: float) -> Neighbours:
+        """Per row and group. They are NaN where a value is, or where there is none."""
+        backend, last = self._backend, self._starts + (self._counts - 1)
+        places = [last] * 2 if fraction == 1 else self._places(fraction)
+        lower, upper = (backend.xp.minimum(place, last) % self._length for place in places)
+        found = (
+            backend.where(self._is_unusable, math.nan, 0.0 if x is None else self._at(x, place))
+            for x, place in ((self._values, lower), (self._values, upper), (self._rest, lower))
+        )
+        return Neighbours(*found)
 
     def ranks(self) -> Array:
         """In the elements' own order: the weight below each, and half that of its equals."""
-        backend, xp = self.backend, self.xp
-        keys = [key for key in (self.values, self.rest, self.slots) if key is not None]
+        backend, xp = self._backend, self._backend.xp
+        keys = [key for key in (self._values, self._rest, self._slots) if key is not None]
         changes = reduce(xp.logical_or, [key[:, 1:] != key[:, :-1] for key in keys])
         runs = backend.running_sum(xp.astype(changes, backend.index_dtype))
-        first, after = (self._search(runs, runs + step, self.length + 1) for step in (0, 1))
-        if self.slots is None:
-            start, after = self.starts, xp.minimum(after, self.ends)
+        first, after = (self._search(runs, runs + step, self._length + 1) for step in (0, 1))
+        if self._slots is None:
+            start, after = self._starts, xp.minimum(after, self._ends)
         else:
-            start = self.at(self.starts, self.slots % self.starts.shape[1])
-        ranks = (self._weight(start, first).value + self._weight(start, after).value) / 2
-        return backend.unsort(backend.where(xp.isnan(self.values), math.nan, ranks), self._order)
-
-    def _usable(self, array: Array, positions: Array) -> Array:
-        found = self.at(array, self._within_row(positions))
-        return self.backend.where(self._unusable, math.nan, found)
+            start = self._at(self._starts, self._slots % self._starts.shape[1])
+        ranks = (self._weight(start, first).high + self._weight(start, after).high) / 2
+        return backend.unsort(backend.where(xp.isnan(self._values), math.nan, ranks), self._order)
 
     def _places(self, fraction: float) -> Sequence[Array]:
-        """The first element whose cumulative weight reaches the share, and the first to pass it."""
-        last = self._last
-        if fraction in (0, 1):
-            return [last if fraction else self.starts] * 2
-        xp = self.xp
-        if self._is_whole:  # Known here, and XLA would regroup sums of constants such as below.
-            shares = (fraction * self.length * (1 + side * _TIE["float64"]) for side in (-1, 1))
-            return [xp.minimum(self.starts + int(share), last) for share in shares]
-        wanted = self._share(self._weight(self.starts, self.ends), fraction)
-        slack = wanted.high * _TIE[self.backend.work_name]
-        marks = [Pair(wanted.high, wanted.low + nudge) for nudge in (-slack, slack)]
-        return [xp.minimum(self._first_past(mark), last) for mark in marks]
+        if fraction == 0:
+            return [self._starts] * 2
+        if self._is_whole:  # Known here, and XLA would regroup the sums of constants below.
+            shares = (fraction * self._length * (1 + side * _TIE["float64"]) for side in (-1, 1))
+            return [self._starts + int(share) for share in shares]
+        wanted = self._share(self._weight(self._starts, self._ends), fraction)
+        slack = wanted.high * self._tie
+        return [self._first_past(Pair(wanted.high, wanted.low + by)) for by in (-slack, slack)]
 
     def _first_past(self, mark: Pair) -> Array:
         """The first element with which a group's weight is above `mark`."""
-        xp = self.xp
-        if not self._running:
+        backend, xp, place = self._backend, self._backend.xp, self._starts
+        if self._running is None:
             whole = xp.floor(mark.high)
             parts = (whole, xp.floor((mark.high - whole) + mark.low))
-            return sum((xp.astype(part, self.backend.index_dtype) for part in parts), self.starts)
-        place = self.starts
-        for bit in reversed(range(int(self.length).bit_length())):
-            ahead = xp.minimum(place + 2**bit, self.ends)
-            is_past = pairs.difference(self._weight(self.starts, ahead), mark) > 0
-            place = xp.where(is_past, place, ahead)
+            return sum((xp.astype(part, backend.index_dtype) for part in parts), place)
+        high, low = self._running
+        before = Pair(self._at(high, place), self._at(low, place))
+        goal = pairs.exact_sum(before.high, mark.high)
+        goal = Pair(goal.high, goal.low + (before.low + mark.low))
+        if self._slots is None:
+            return self._count(pairs.difference(Pair(high[:, 1:], low[:, 1:]), goal) <= 0)
+        for bit in reversed(range(int(self._length).bit_length())):
+            ahead = xp.minimum(place + 2**bit, self._ends)
+            reached = Pair(self._at(high, ahead), self._at(low, ahead))
+            place = xp.where(pairs.difference(reached, goal) <= 0, ahead, place)
         return place
 
     def _weight(self, start: Array, end: Array) -> Pair:
         """The weight of the elements from `start` to before `end`."""
-        if not self._running:
-            parts = (self.backend.read(part, end - start) for part in ("coarse", "fine"))
+        if self._running is None:
+            parts = (self._backend.read(part, end - start) for part in ("coarse", "fine"))
             return pairs.exact_sum(*parts)
         high, low = self._running
-        gap = pairs.exact_sum(self.at(high, end), -self.at(high, start))
-        return pairs.exact_sum(gap.high, gap.low + (self.at(low, end) - self.at(low, start)))
+        gap = pairs.exact_sum(self._at(high, end), -self._at(high, start))
+        return pairs.exact_sum(gap.high, gap.low + (self._at(low, end) - self._at(low, start)))
 
-    def _running_sum(self, weights: Array) -> Pair:
+    def _running_sum(self, weights: Array) -> tuple[Array, Array]:
         """However the library rounds a running sum, what each step lost can be summed in turn."""
-        rough = self.backend.running_sum(weights)
+        rough = self._backend.running_sum(weights)
         step = pairs.exact_sum(rough[:, 1:], -rough[:, :-1])
-        return Pair(rough, self.backend.running_sum((weights - step.high) - step.low))
+        return rough, self._backend.running_sum((weights - step.high) - step.low)
 
     def _share(self, total: Pair, fraction: float) -> Pair:
-        if self.backend.work_name == "float64":
-            return Pair(total.high * fraction, total.low * fraction)
-        # Products of 12-bit halves are exact in float32.
         high = total.high
+        if self._backend.work_name == "float64":
+            return Pair(high * fraction, total.low * fraction)
+        # Products of 12-bit halves are exact in float32.
         lifted = high * 4096 + high
         head = lifted - (lifted - high)
         coarse = _leading_bits(fraction)
@@ -159,18 +165,16 @@ class Sorted:
         return share
 
     def _count(self, flags: Array) -> Array:
-        dtype = self.backend.index_dtype
-        return self.xp.sum(self.xp.astype(flags, dtype), axis=-1, keepdims=True, dtype=dtype)
+        xp, dtype = self._backend.xp, self._backend.index_dtype
+        return xp.sum(xp.astype(flags, dtype), axis=-1, keepdims=True, dtype=dtype)
 
     def _search(self, ordered: Array, wanted: Array, span: int) -> Array:
         """Per row, how many of `ordered` are below each of `wanted`. All are below `span`."""
-        xp, row = self.xp, self.backend.arange(self.rows)[:, None]
-        haystack, needles = (xp.reshape(x + row * span, (-1,)) for x in (ordered, wanted))
-        found = xp.astype(xp.searchsorted(haystack, needles), row.dtype, copy=False)
-        return xp.reshape(found, (self.rows, wanted.shape[1])) - row * self.length
-
-    def _within_row(self, positions: Array) -> Array:
-        return positions % self.length  # An empty group may point just outside.
+        backend, row = self._backend, self._backend.arange(self._rows)[:, None]
+        found = backend.search(
+            *(backend.xp.reshape(x + row * span, (-1,)) for x in (ordered, wanted))
+        )
+        return backend.xp.reshape(found, (self._rows, wanted.shape[1])) - row * self._length
 
 
 def _leading_bits(number: float) -> float:

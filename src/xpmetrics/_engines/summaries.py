@@ -19,6 +19,8 @@ def run_on(backend: Backend, program: Program, **summaries: Array) -> list[Array
     def read(variable: Node) -> Array:
         name, row, part = variable.value
         summary = summaries[name]
+        if type(row) is range:
+            row = slice(row.start, row.stop)
         # With no ellipsis NumPy gives scalars, which compute faster.
         return summary[row, part] if summary.ndim == 2 else summary[row, part, ...]
 

@@ -7,7 +7,7 @@ A summary of nothing is all zeros.
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 
-from . import graph, pairs, statistics
+from . import bins, graph, pairs, statistics
 from . import symbolic as xp
 from .graph import Node, Program
 from .pairs import Pair
@@ -21,8 +21,9 @@ def _is_statistic(node: Node) -> bool:
 class Reduction:
     """What one pass over a batch measures. Made by `reduction_for`, and compared by identity."""
 
-    def __init__(self, rows: tuple[Node, ...], keep: Node) -> None:
-        self.rows = rows
+    def __init__(self, rows: tuple[Node, ...], keep: Node, binned: Node | None = None) -> None:
+        """The bins of a term `binned` split each group, and `num_groups` counts the parts."""
+        self.rows, self.binned = rows, binned
         self.keep = keep  # Elements where this is false are masked.
         self.additive_rows = sum(row.op in statistics.ADDITIVE for row in rows)
         self.centred = [row.args[0] for row in rows if row.op == "centre"]
@@ -33,14 +34,22 @@ class Reduction:
             if row.op == "comoment"
         ]
 
+    @cached_property
+    def per_bin(self) -> "Reduction | None":
+        """If this is of a histogram, which takes a row for each bin: what weighs those."""
+        last = self.rows[-1]
+        return Reduction(self.rows[:2], self.keep, last.args[0]) if last.op == "histogram" else None
+
     def variables(self, name: str) -> list[Pair]:
         """A summary that an engine binds, through the variables `(name, row, part)`."""
         return [pairs.variable(name, row) for row in range(len(self.rows))]
 
     def finish(self, scores: Iterable[Symbol]) -> Program:
         """The program from the variables of "summary" to `scores`."""
-        summary = zip(self.rows, self.variables("summary"), strict=True)
-        values = {row: pair.value.node for row, pair in summary}
+        places: dict[Node, int | range] = {row: at for at, row in enumerate(self.rows)}
+        if self.per_bin:
+            places[self.rows[-1]] = range(2, len(self.rows))
+        values = {row: pairs.variable("summary", at).value.node for row, at in places.items()}
         return Program(graph.rewrite(score.node, values.get) for score in scores)
 
     @cached_property
@@ -86,4 +95,7 @@ def reduction_for(scores: Iterable[Symbol], keep: Node = graph.TRUE) -> Reductio
     rows = list(filter(_is_statistic, graph.walk((r.node for r in roots), stop=_is_statistic)))
     rows += [graph.node("centre", t) for row in rows if row.op == "comoment" for t in row.args]
     ordered = sorted(dict.fromkeys(rows), key=lambda row: statistics.KINDS.index(row.op))
+    if any(row.op == "histogram" for row in ordered):
+        assert len(ordered) == 3, "a histogram shares its reduction with nothing"
+        ordered[2:] *= bins.COUNT
     return _shared_reduction(tuple(ordered), keep)

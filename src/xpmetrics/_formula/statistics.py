@@ -1,11 +1,15 @@
 """The reductions a formula can ask for. Beneath them are its terms; above them, its finish."""
 
+from . import graph
 from . import symbolic as xp
+from .pairs import Pair
 from .symbolic import Symbol
 
 # In the order of their rows in a summary. The additive kinds merge by plain addition.
-ADDITIVE = ("weight", "negative_weight", "sum", "tally", "overall")
+ADDITIVE = ("weight", "negative_weight", "sum", "tally", "overall", "histogram")
 KINDS = (*ADDITIVE, "comoment", "centre", "max")
+# These have a value for each element, and so belong in terms. They need an `OrderPass`.
+OF_ORDER = ("rank", "quantile", "lower", "lower_rest")
 
 WEIGHT = xp.leaf("weight")
 NEGATIVE_WEIGHT = xp.leaf("negative_weight")
@@ -45,3 +49,24 @@ def largest(term: Symbol) -> Symbol:
 
 def smallest(term: Symbol) -> Symbol:
     return -largest(-term)
+
+
+def histogram(size: Symbol) -> Symbol:
+    """The weight in each of `bins`, along a first axis. It needs a `HistogramPass`."""
+    return xp.operation("histogram")(size)
+
+
+def rank(term: Symbol) -> Symbol:
+    """Each element's rank, with ties averaged, up to a shift and a scale."""
+    return xp.operation("rank")(term)
+
+
+def quantile(term: Symbol, fraction: float) -> Symbol:
+    """For each element, the quantile of its slice, by `averaged_inverted_cdf`."""
+    return Symbol(graph.node("quantile", term.node, value=fraction))
+
+
+def lower_quantile(term: Symbol, fraction: float) -> Pair:
+    """The same by `inverted_cdf`: one of the values, which for a wide integer takes two parts."""
+    parts = (graph.node(op, term.node, value=fraction) for op in ("lower", "lower_rest"))
+    return Pair(*map(Symbol, parts))

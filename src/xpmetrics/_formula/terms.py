@@ -7,7 +7,7 @@ An engine picks a pivot for each centred term, sums `Terms.summands`, takes the 
 from collections.abc import Sequence
 from functools import lru_cache, reduce
 
-from . import graph, pairs
+from . import bins, graph, pairs
 from . import symbolic as xp
 from .graph import Node
 from .pairs import Pair
@@ -56,7 +56,13 @@ class Terms:
             for row in reduction.rows
             if row.op == "max"
         ]
+        self.is_weighted = weight.node is not graph.ONE
+        # How many parts each group has, and which of them an element is in.
+        self.bins, self.bin = 1, xp.asarray(0)
+        if reduction.binned:
+            self.bins, self.bin = bins.COUNT, bins.bin_of(self._term(reduction.binned))
         everything = [*self.sums, *self.maxima, *(part for p in self.centred for part in p)]
+        everything += [self.bin, *(xp.operand(name) for name in names if name == "group_ids")]
         nodes = graph.walk(symbol.node for symbol in everything)
         self.operands = tuple(sorted({n.value for n in nodes if n.op in graph.READS}))
         self.is_compilable = all(n.op != "apply" for n in nodes)

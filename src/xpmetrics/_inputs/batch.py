@@ -46,6 +46,10 @@ class Batch(NamedTuple):
         starts = range(0, end - overlap, length)
         return [self.part(axis, start, min(start + length + overlap, end)) for start in starts]
 
+    def in_blocks(self, axis: int, size: int) -> list["Batch"]:
+        """Views along `axis` of at most `size` elements, or else of one index each."""
+        return self.split(axis, max(1, self.shape[axis] * size // self.size))
+
     def part(self, axis: int, start: int, stop: int) -> "Batch":
         """The view of a stretch along `axis`."""
         index = (*[slice(None)] * axis, slice(start, stop), ...)

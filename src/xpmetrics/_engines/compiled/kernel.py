@@ -13,11 +13,14 @@ from ..._formula.graph import Node, Program
 from ..._formula.reduction import Reduction
 from ..._formula.symbolic import Symbol
 from ..._formula.terms import Terms
+from ..._typing import Shape
 from . import integers
 from .formulas import STORAGE, decode, emit, maximum
 from .ir import Function, Operand, Value, Variable
 from .jit import compile_function
-from .tiling import HEADER, LANES
+from .tiling import HEADER, LANES, Tiling
+
+Layout = tuple[Shape, str, tuple[int, ...]]  # An operand's shape, dtype and strides.
 
 # Each reading about the last one's mean brings the pivot some 50 bits closer.
 _MOST_READINGS = 4
@@ -30,10 +33,17 @@ class Access(NamedTuple):
     pattern: str  # "adjacent", "same" or "strided"
 
 
-class _Tile:
+def accesses_of(layouts: Sequence[Layout], tiling: Tiling) -> tuple[Access, ...]:
+    return tuple(
+        Access(dtype, {0: "same", STORAGE[dtype][1]: "adjacent"}.get(stride, "strided"))
+        for (_, dtype, _), stride in zip(layouts, tiling.lane_strides, strict=True)
+    )
+
+
+class Tile:
     """Loads from one tile. A position counts along the tile's reduced axis."""
 
-    def __init__(self, kernel: "_Kernel", starts: Sequence[Value], length: Value) -> None:
+    def __init__(self, kernel: "Kernel", starts: Sequence[Value], length: Value) -> None:
         self.kernel, self.starts, self.length = kernel, starts, length
 
     def address(self, index: int, position: Operand) -> Value:
@@ -49,7 +59,7 @@ class _Tile:
             self.address(index, position).offset(ahead).prefetch()
 
         def read(node: Node) -> Value:
-            index = kernel.terms.operands.index(node.value)
+            index = kernel.names.index(node.value)
             (dtype, pattern), start = kernel.accesses[index], self.address(index, position)
             kind, stride = STORAGE[dtype][0], kernel.lane_strides[index]
             if pattern == "strided":
@@ -65,13 +75,16 @@ class _Tile:
         return read
 
 
-class _Kernel:
+class Kernel:
     """kernel(table, counter, summaries, *operands): take units of tiles until none are left."""
+
+    own_operands: tuple[str, ...] = ()  # They follow those of the terms.
 
     def __init__(self, terms: Terms, accesses: Sequence[Access], lanes_are_reduced: bool) -> None:
         self.terms, self.accesses, self.lanes_are_reduced = terms, accesses, lanes_are_reduced
         self.width = 1 if lanes_are_reduced else LANES  # How many slices a tile has.
-        dtypes = {name: access.dtype for name, access in zip(terms.operands, accesses, strict=True)}
+        self.names = (*terms.operands, *self.own_operands)
+        dtypes = {name: access.dtype for name, access in zip(self.names, accesses, strict=True)}
         self.in_integers = integers.suffice(terms, dtypes)
         self.pivots = [pairs.variable("pivot", index) for index in range(len(terms.centred))]
         # A term with no low part keeps the subtraction of one out of the loop.
@@ -101,11 +114,11 @@ class _Kernel:
             leave_if(first >= header["tiles"])
             stop = f.intrinsic("smin", first + header["tiles_per_unit"], header["tiles"])
             with f.loop(first, stop) as number:
-                self._add_tile(number, summaries.offset(unit * header["partial_bytes"]))
+                self.add_tile(number, summaries.offset(unit * header["partial_bytes"]))
 
-    def _add_tile(self, number: Value, summary: Value) -> None:
+    def add_tile(self, number: Value, summary: Value) -> None:
         f, header = self.f, self.header
-        lane, step, cell, *offsets = self._locate(number)
+        lane, step, cell, *offsets = self.locate(number)
         remaining, owned = header["lane_length"] - lane, None
         if not self.lanes_are_reduced:
             # The last lanes step back to fill a vector, and keep only what is theirs.
@@ -114,11 +127,11 @@ class _Kernel:
             owned = f.vector([f.lift(index, "i64") for index in range(LANES)]) >= back
             remaining, cell = header["step_length"] - step, cell - back
         starts = [start.offset(at) for start, at in zip(self.operands, offsets, strict=True)]
-        tile = _Tile(self, starts, f.intrinsic("smin", remaining, header["tile_length"]))
+        tile = Tile(self, starts, f.intrinsic("smin", remaining, header["tile_length"]))
         parts = self._summarise(tile)
         merge_into(self.terms.reduction, summary.offset(cell * 8), header["slices"], parts, owned)
 
-    def _locate(self, number: Value) -> list[Value]:
+    def locate(self, number: Value) -> list[Value]:
         """The lane index, step index, slice index and operand offsets at which a tile starts."""
         f = self.f
         rest = Variable(number)
@@ -132,7 +145,7 @@ class _Kernel:
                 place.set(place.get() + coordinate * record.offset(8 * index).load("i64"))
         return [place.get() for place in places]
 
-    def _summarise(self, tile: _Tile) -> list[Value]:
+    def _summarise(self, tile: Tile) -> list[Value]:
         """Both parts of each row of the tile's summary."""
         f, terms = self.f, self.terms
         totals = [xp.leaf("variable", ("total", index)) for index in range(len(self.summands))]
@@ -161,7 +174,7 @@ class _Kernel:
             if variable.node.op == "variable"
         }
 
-    def _first_scored(self, tile: _Tile) -> dict[Any, Variable]:
+    def _first_scored(self, tile: Tile) -> dict[Any, Variable]:
         f, terms = self.f, self._pivot_parts(self.terms.centred)
         pivots = {name: Variable(f.lift(0, lanes=self.width)) for name in terms}
         if not pivots:
@@ -179,7 +192,7 @@ class _Kernel:
             leave_if(~wanting.get().any() | (position.get() >= tile.length))
         return pivots
 
-    def _read(self, tile: _Tile, pivots: dict[Any, Value]) -> list[Value]:
+    def _read(self, tile: Tile, pivots: dict[Any, Value]) -> list[Value]:
         """The totals of the summands, then the maxima, from one reading of the tile."""
         f, maxima = self.f, self.terms.maxima
         varying = list(dict.fromkeys(s.node for s in self.summands if s.node.op != "constant"))
@@ -244,7 +257,7 @@ def merge_into(
 def tile_kernel(
     terms: Terms, accesses: tuple[Access, ...], lanes_are_reduced: bool
 ) -> Callable[..., None]:
-    return compile_function(_Kernel(terms, accesses, lanes_are_reduced).f)
+    return compile_function(Kernel(terms, accesses, lanes_are_reduced).f)
 
 
 @lru_cache(maxsize=512)

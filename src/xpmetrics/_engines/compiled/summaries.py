@@ -12,11 +12,10 @@ from ..._typing import Array, Axes, Shape
 from ..geometry import walks
 from ..threads import share
 from . import integers
-from .formulas import STORAGE, can_read
-from .kernel import Access, merge_kernel, tile_kernel
+from .formulas import can_read
+from .grouped import GroupedLaunch
+from .kernel import Layout, accesses_of, merge_kernel, tile_kernel
 from .tiling import tile
-
-Layout = tuple[Shape, str, tuple[int, ...]]  # An operand's shape, dtype and strides.
 
 
 class _Launch:
@@ -30,11 +29,7 @@ class _Launch:
         dtypes = {name: layout[1] for name, layout in zip(terms.operands, layouts, strict=True)}
         run = integers.TILE_LENGTH if integers.suffice(terms, dtypes) else None
         self.tiling = tiling = tile(axes, len(layouts), rows, shape, run)
-        accesses = tuple(
-            Access(dtype, {0: "same", STORAGE[dtype][1]: "adjacent"}.get(stride, "strided"))
-            for (_, dtype, _), stride in zip(layouts, tiling.lane_strides, strict=True)
-        )
-        self.kernel = tile_kernel(terms, accesses, tiling.lanes_are_reduced)
+        self.kernel = tile_kernel(terms, accesses_of(layouts, tiling), tiling.lanes_are_reduced)
         self.table = (ctypes.c_int64 * len(tiling.table))(*tiling.table)
 
         sliced = [axis for axis in range(len(shape)) if axis not in reduced]
@@ -59,16 +54,17 @@ class _Launch:
 
 @lru_cache(maxsize=512)
 def _launch(
-    terms: Terms, shape: Shape, reduced: Axes, layouts: tuple[Layout, ...]
-) -> _Launch | None:
-    readable = all(can_read(dtype) for _, dtype, _ in layouts)
-    return _Launch(terms, shape, reduced, layouts) if readable else None
+    terms: Terms, shape: Shape, reduced: Axes, layouts: tuple[Layout, ...], groups: int | None
+) -> _Launch | GroupedLaunch | None:
+    if not all(can_read(dtype) for _, dtype, _ in layouts):
+        return None
+    if groups is None:
+        return _Launch(terms, shape, reduced, layouts)
+    return GroupedLaunch(terms, shape, reduced, layouts, groups)
 
 
 def summarise(terms: Terms, batch: Batch, onto: Array | None) -> Array | None:
     """The summary of `batch` merged with `onto`, or None if the kernel cannot read the batch."""
-    if batch.num_groups is not None:
-        return None
     backend, addresses, layouts = batch.backend, [], []
     for name in terms.operands:
         array = batch.operands[name]
@@ -77,7 +73,7 @@ def summarise(terms: Terms, batch: Batch, onto: Array | None) -> Array | None:
             return None
         addresses.append(memory.address)
         layouts.append((array.shape, memory.dtype, memory.strides))
-    launch = _launch(terms, batch.shape, batch.reduced, tuple(layouts))
+    launch = _launch(terms, batch.shape, batch.reduced, tuple(layouts), batch.num_groups)
     if launch is None:
         return None
     return backend.from_numpy(launch(addresses, None if onto is None else backend.to_numpy(onto)))

@@ -52,7 +52,14 @@ class _Dimension(NamedTuple):
     is_reduced: bool
 
 
-def tile(walks: Sequence[Walk], operands: int, rows: int, shape: Shape, run: int | None) -> Tiling:
+def tile(
+    walks: Sequence[Walk],
+    operands: int,
+    rows: int,
+    shape: Shape,
+    run: int | None,
+    most_units: int = _MOST_UNITS,
+) -> Tiling:
     """`run` is the length of a tile along reduced lanes, where rounding does not limit it."""
     nowhere = Walk(1, (0,) * operands, True, (), 0)
     lane = _innermost(walks, nowhere, lambda walk: _LEAST_RUN if walk.is_reduced else LANES)
@@ -80,8 +87,8 @@ def tile(walks: Sequence[Walk], operands: int, rows: int, shape: Shape, run: int
     grid.sort(key=lambda dimension: dimension.spacing)
 
     tiles, numbers = math.prod(dimension.tiles for dimension in grid), 2 * rows * slices
-    units = max(1, min(math.prod(shape) // _UNIT_ELEMENTS, _MOST_UNITS, tiles))
-    separate = units * numbers <= _MOST_PARTIAL_NUMBERS
+    units = max(1, min(math.prod(shape) // _UNIT_ELEMENTS, most_units, tiles))
+    separate = units * numbers <= _MOST_PARTIAL_NUMBERS or not sliced
     granule = 1
     if not separate:  # Too many slices to copy for each unit, so each takes whole slices.
         outermost = max(

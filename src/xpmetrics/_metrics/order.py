@@ -1,0 +1,128 @@
+"""Metrics of the order of the elements: quantiles, ranks, and skill against a constant quantile."""
+
+from functools import partial
+from typing import Unpack
+
+from .._engines import histograms
+from .._formula import statistics
+from .._formula import symbolic as xp
+from .._formula.statistics import largest, mean, rank
+from .._formula.symbolic import Symbol
+from .._inputs.family import Options
+from .._inputs.options import check_fraction
+from .._pipeline.calls import metric
+from .._pipeline.definition import recipe
+from .._pipeline.order import HistogramPass, OrderPass, whole_slices
+from .._typing import Array, ArrayLike
+from .arithmetic import ratio
+from .normalised import correlation
+from .robust import pinball_loss
+
+
+def _exact(score: Symbol, stand_in: str = "") -> Array:
+    obstacle = (
+        "it needs every value at once. Score the joined batches, or use "
+        f"{stand_in and stand_in + ' or '}approx_error_quantile, whose state has a fixed size"
+    )
+    return recipe(score, prepare=whole_slices, pass_type=OrderPass, stream_obstacle=obstacle)
+
+
+def _error_quantile(y_true: Symbol, y_pred: Symbol, quantile: float) -> Array:
+    return _exact(largest(statistics.quantile(xp.abs(y_pred - y_true), quantile)))
+
+
+def _pinball_skill(y_true: Symbol, y_pred: Symbol, quantile: float) -> Array:
+    best = statistics.lower_quantile(y_true, quantile)
+    loss = mean(pinball_loss(y_pred - y_true, quantile))
+    baseline = mean(pinball_loss((best.high - y_true) + best.low, quantile))
+    return _exact(1 - ratio(xp.where(xp.isinf(loss), xp.nan, loss), baseline), "pinball")
+
+
+@metric()
+def median_absolute_error(
+    y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]
+) -> Array:
+    """The median of the absolute errors: the middle one, or halfway between the middle two.
+
+    - Formula: `median(abs(e))`
+    - Unit: the data's
+    - Best: 0
+    """
+    return _error_quantile(y_true, y_pred, 0.5)
+
+
+@metric()
+def error_quantile(
+    y_true: ArrayLike, y_pred: ArrayLike, *, quantile: float = 0.5, **options: Unpack[Options]
+) -> Array:
+    """The absolute error that a share `quantile` of the elements, by weight, stay within.
+
+    Where that share ends exactly between two errors, it is halfway between them, as with NumPy's
+    `method="averaged_inverted_cdf"`.
+
+    - Formula: `quantile(abs(e))`
+    - Unit: the data's
+    - Best: 0
+    - Source: Hyndman and Fan (1996), definition 2
+
+    >>> float(xpm.error_quantile(np.zeros(10), np.arange(10), quantile=0.9))
+    8.5
+    """
+    return _error_quantile(y_true, y_pred, check_fraction("quantile", quantile))
+
+
+@metric()
+def approx_error_quantile(
+    y_true: ArrayLike, y_pred: ArrayLike, *, quantile: float = 0.5, **options: Unpack[Options]
+) -> Array:
+    """`error_quantile` to within 1%, from a histogram of fixed size, so that it streams.
+
+    That holds from 1e-18 to 1e18, and zero and infinity are exact. Any other quantile is NaN:
+    rescale such data. Errors outside the range do no harm to a quantile inside it. It has no
+    gradient.
+
+    - Formula: `quantile(abs(e))`, within 1%
+    - Unit: the data's
+    - Best: 0
+    """
+    read = partial(histograms.quantile, fraction=check_fraction("quantile", quantile))
+    score = xp.apply(read, statistics.histogram(xp.abs(y_pred - y_true)))
+    return recipe(score, pass_type=HistogramPass)
+
+
+@metric(greater_is_better=True, centres_on_target=True)
+def spearman(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Spearman's correlation of ranks, with ties averaged. NaN if either input is constant.
+
+    An element with weight 3 ranks as three equal ones. It has no gradient.
+
+    - Formula: `pearson(rank(t), rank(p))`
+    - Unit: none
+    - Best: 1
+    """
+    return _exact(correlation(rank(y_true), rank(y_pred)), "pearson")
+
+
+@metric(greater_is_better=True, centres_on_target=True)
+def d2_absolute_error(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
+    """The share of absolute error explained: 0 for predicting the median, negative for worse.
+
+    - Formula: `1 - mean(abs(e)) / mean(abs(t - median(t)))`
+    - Unit: none
+    - Best: 1
+    """
+    return _pinball_skill(y_true, y_pred, 0.5)
+
+
+@metric(greater_is_better=True, centres_on_target=True)
+def d2_pinball(
+    y_true: ArrayLike, y_pred: ArrayLike, *, quantile: float = 0.5, **options: Unpack[Options]
+) -> Array:
+    """The share of pinball loss explained: 0 for always predicting the truth's own `quantile`.
+
+    - Formula: `1 - pinball(t, p) / pinball(t, quantile(t))`
+    - Unit: none
+    - Best: 1
+    - Source: Koenker and Machado (1999)
+    """
+    return _pinball_skill(y_true, y_pred, check_fraction("quantile", quantile))
