@@ -52,6 +52,13 @@ def strict(session):
 
 
 @nox.session
+def cuda_host(session):
+    """The CUDA engine with no GPU: NVRTC builds its kernels, and g++ builds them to run here."""
+    install(session, "test-cuda-host")
+    test(session, "cuda-host", "tests/cuda")
+
+
+@nox.session
 def oldest(session):
     """NumPy with the required dependencies alone, at their oldest supported versions."""
     pins = [each.replace(">=", "==") for each in PROJECT["project"]["dependencies"]]

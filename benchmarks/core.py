@@ -131,10 +131,10 @@ def with_keywords(report, truth, prediction, weights):
         report.within(f"five, large, {work}", race, READ, ours=work, at_most=3)
 
 
-def on_jax(report, truth, prediction):
+def on_jax(report, truth, prediction, platform="cpu", at_most=1):
     import jax
 
-    arrays = jax.device_put((truth, prediction), jax.devices("cpu")[0])
+    arrays = jax.device_put((truth, prediction), jax.devices(platform)[0])
     by_hand = jax.jit(partial(five_by_hand, jax.numpy))
     race = report.race(
         {
@@ -143,7 +143,7 @@ def on_jax(report, truth, prediction):
         }
     )
     race.check_agreement("jax.jit by hand", rtol=AGREEMENT)
-    report.within("five, large, JAX", race, "jax.jit by hand", at_most=1)
+    report.within("five, large, JAX", race, "jax.jit by hand", at_most=at_most)
 
 
 def small_call(report, truth, prediction):

@@ -1,0 +1,113 @@
+"""CuPy, PyTorch and JAX on one GPU, timed by device events on inputs larger than its cache."""
+
+from functools import partial
+
+import xpmetrics as xpm
+from benchmarks.core import AGREEMENT, FIVE, five, five_by_hand, five_by_torchmetrics, on_jax
+from benchmarks.harness import OURS, engine
+
+DEFAULT = False
+LARGE = 2**28
+COPY, PORTABLE = "a copy", "portable"
+
+
+def run(report):
+    import torch
+
+    print(f"  {torch.cuda.get_device_name()}")
+    torch.manual_seed(0)
+    truth = 1 + torch.rand(report.size(LARGE), device="cuda")
+    prediction = truth + torch.randn_like(truth) / 10
+    with engine("cuda"):
+        whole_arrays(report, truth, prediction)
+        updates(report, truth[:4096], prediction[:4096])
+        images(report)
+    # JAX has a stream of its own, so each call is waited for and timed on the host.
+    on_jax(report, truth.cpu().numpy(), prediction.cpu().numpy(), "gpu", at_most=1.1)
+
+
+def device_clock(function, calls):
+    """Both libraries use the default stream, so PyTorch's events time CuPy too."""
+    import torch
+
+    start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda.synchronize()
+    start.record()
+    for _ in range(calls):
+        function()
+    stop.record()
+    stop.synchronize()
+    return start.elapsed_time(stop) / 1e3
+
+
+def whole_arrays(report, truth, prediction):
+    import cupy
+    import torch
+
+    race = report.race(
+        {
+            # It moves as many bytes as one read of both inputs.
+            COPY: partial(torch.empty_like(truth).copy_, truth),
+            "PyTorch": partial(five, truth, prediction),
+            "CuPy": partial(five, cupy.from_dlpack(truth), cupy.from_dlpack(prediction)),
+            PORTABLE: engine("portable")(partial(five, truth, prediction)),
+            "torchmetrics": partial(five_by_torchmetrics, truth, prediction),
+            "torch.compile": partial(
+                torch.compile(partial(five_by_hand, torch)), truth, prediction
+            ),
+        },
+        clock=device_clock,
+    )
+    for ours in ("PyTorch", "CuPy"):
+        race.check_agreement(PORTABLE, ours=ours, rtol=1e-6)
+        race.check_agreement("torchmetrics", "torch.compile", ours=ours, rtol=AGREEMENT)
+        work, share = f"five, large, {ours}", 100 * race.seconds[COPY] / race.seconds[ours]
+        report.figure(work, share, "% of copy bandwidth", at_least=80)
+        report.faster(work, race, "torchmetrics", ours=ours, at_least=8)
+        report.within(work, race, "torch.compile", ours=ours, at_most=1)
+    report.faster("five, large, portable engine", race, "torchmetrics", ours=PORTABLE)
+
+
+def updates(report, truth, prediction):
+    import torch
+    import torchmetrics as tm
+
+    ours = xpm.Accumulator(FIVE)
+    theirs = tm.MetricCollection(
+        {
+            "mse": tm.MeanSquaredError(),
+            "rmse": tm.MeanSquaredError(squared=False),
+            "mae": tm.MeanAbsoluteError(),
+            "r2": tm.R2Score(),
+            "mape": tm.MeanAbsolutePercentageError(),
+        }
+    ).to(truth.device)
+    update = partial(ours.update, truth, prediction)
+    calls = {OURS: update, "MetricCollection": partial(theirs.update, prediction, truth)}
+    race = report.race(calls, clock=device_clock)
+    race.answers.update({OURS: ours.compute(), "MetricCollection": theirs.compute()})
+    race.check_agreement("MetricCollection", rtol=AGREEMENT)
+    work = "update, five, 4,096 values"
+    report.faster(work, race, "MetricCollection", at_least=5)
+
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        update()
+        torch.cuda.synchronize()
+    launches = sum(event.device_type.name == "CUDA" for event in profile.events())
+    report.figure(work, launches, "launches", at_least=1, at_most=2)
+
+
+def images(report):
+    import torch
+    from torchmetrics.functional.image import structural_similarity_index_measure
+
+    truth = torch.rand(report.size(8), 3, 1080, 1920, device="cuda")
+    prediction = (truth + torch.randn_like(truth) / 10).clamp(0, 1)
+    ssim = partial(xpm.ssim, truth, prediction, layout="NCHW", data_range=1.0)
+    theirs = partial(structural_similarity_index_measure, prediction, truth, data_range=1.0)
+    calls = {OURS: ssim, PORTABLE: engine("portable")(ssim), "torchmetrics": theirs}
+    race = report.race(calls, clock=device_clock)
+    race.check_agreement(PORTABLE, rtol=1e-5)
+    race.check_agreement("torchmetrics", rtol=1e-2)  # It also scores windows over a padded border.
+    report.faster("ssim, (8, 3, 1080, 1920)", race, "torchmetrics", at_least=10)
+    report.faster("ssim, portable engine", race, "torchmetrics", ours=PORTABLE)
