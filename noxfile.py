@@ -67,6 +67,21 @@ def oldest(session):
 
 
 @nox.session
+def docs(session):
+    """Build the manual into `site/`, and run its code, the examples and the docstrings."""
+    install(session, "docs", extras="fast,jax,plot,torch")
+    session.run("sphinx-build", "--quiet", "--fail-on-warning", "--fresh-env", "docs", "site")
+    test(session, "numpy", "tests/manual/test_manual.py")
+
+
+@nox.session
+def package(session):
+    """Install the wheel, and the git URL, into empty environments and score data there."""
+    session.install("--no-compile", *nox.project.dependency_groups(PROJECT, "package"))
+    test(session, "numpy", "tests/manual/test_install.py")
+
+
+@nox.session
 def lint(session):
     """ruff on everything, and strict mypy on the package."""
     install(session, "lint", extras="fast")

@@ -1,0 +1,46 @@
+"""Sphinx settings, and the table of metrics, which is written from their docstrings."""
+
+import inspect
+import re
+from importlib.metadata import version
+from pathlib import Path
+
+import xpmetrics as xpm
+from xpmetrics._pipeline.definition import BUILT_IN
+
+project = "xpmetrics"
+release = version(project)
+extensions = ["myst_parser", "sphinx.ext.autodoc"]
+html_theme = "furo"
+html_show_copyright = False
+default_role = "code"
+myst_heading_anchors = 2
+autodoc_typehints = "none"
+autodoc_member_order = "bysource"
+
+
+def streams(name):
+    try:
+        xpm.Suite([name], **({"quantile": 0.5} if "quantile" in name else {}))
+    except ValueError:
+        return "no"
+    return "yes"
+
+
+def metric_row(name):
+    text = inspect.getdoc(getattr(xpm, name))
+    items = re.findall(r"^- (\w+): (.*(?:\n  .*)*)", text, re.MULTILINE)
+    facts = {"Source": ""} | {key: " ".join(value.split()) for key, value in items}
+    cells = [f"`{name}`", *(facts[key] for key in ("Formula", "Unit", "Best", "Source"))]
+    return f"| {' | '.join(cells)} | {streams(name)} |"
+
+
+def write_metric_table():
+    page = Path(__file__).with_name("metrics.md")
+    preface = page.read_text().partition("-->")[0]
+    names = sorted(BUILT_IN, key=lambda name: ".vision." in getattr(xpm, name).__module__)
+    head = ["| Metric | Formula | Unit | Best | Source | Streams |", "|---" * 6 + "|"]
+    page.write_text("\n".join([f"{preface}-->\n", *head, *map(metric_row, names), ""]))
+
+
+write_metric_table()

@@ -1,0 +1,47 @@
+"""The code in the README, the manual, the examples and the docstrings runs as it stands."""
+
+import doctest
+import importlib
+import inspect
+import re
+
+import numpy as np
+import pytest
+
+import xpmetrics as xpm
+from tests.support import ROOT, run_python
+
+PAGES = {
+    path.name: "\n".join(re.findall(r"^```python\n(.*?)^```", path.read_text(), re.M | re.S))
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
+
+
+@pytest.fixture(autouse=True)
+def _elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+
+
+@pytest.mark.parametrize("page", [page for page, code in PAGES.items() if code])
+def test_page_runs(page):
+    assert run_python(f"{PAGES[page]}\nprint('finished')").endswith("finished")
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("docs/examples/*.py")), ids=lambda p: p.stem)
+def test_example_runs_and_is_in_the_manual(example):
+    output = run_python(f"import runpy; runpy.run_path({str(example)!r}, run_name='__main__')")
+    assert re.search(r"\d", output)
+    assert not re.search(r"\bnan\b", output)
+    assert f"examples/{example.name}" in (ROOT / "docs/examples.md").read_text()
+
+
+@pytest.mark.parametrize("module", ["", ".torch", ".jax", ".sklearn"])
+def test_public_names_have_docstrings_whose_examples_hold(module):
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
+    for name, member in vars(importlib.import_module(f"xpmetrics{module}")).items():
+        if name[0] != "_" and callable(member) and member.__module__.startswith("xpmetrics"):
+            assert inspect.getdoc(member), name
+            for example in doctest.DocTestFinder().find(member, globs={"xpm": xpm, "np": np}):
+                runner.run(example)
+    assert runner.failures == 0
