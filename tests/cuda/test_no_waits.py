@@ -1,6 +1,7 @@
 """Nothing makes the host wait for the device. Without a GPU, torch's `meta` device shows it."""
 
 from contextlib import contextmanager
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -75,13 +76,9 @@ def no_waiting(backend):
             yield
         finally:
             backend.torch.cuda.set_sync_debug_mode("default")
-    else:  # A stream that is being captured refuses to be waited for.
-        with backend.cupy.cuda.Stream(non_blocking=True) as stream:
-            stream.begin_capture()
-            try:
-                yield
-            finally:
-                stream.end_capture()
+    else:  # CuPy has no such mode, but it reads every value through this method.
+        with mock.patch.object(backend.cupy.ndarray, "get", side_effect=AssertionError("a read")):
+            yield
 
 
 @pytest.mark.backends(gpu=True)

@@ -170,6 +170,18 @@ def test_more_parts_than_a_block_has_threads(backend, engine):
     backend.assert_close(found["mse"], (size - 1) * (2 * size - 1) / 6)
 
 
+@pytest.mark.parametrize(("shape", "axis"), [((200_003,), 0), ((40_001, 5), 0), ((3, 70_001), 1)])
+def test_the_long_parts_of_a_huge_input(
+    backend, check_against_portable, rng, monkeypatch, shape, axis
+):
+    from xpmetrics._engines.cuda import summaries
+
+    monkeypatch.setattr(summaries, "_BLOCKS", 1)
+    monkeypatch.setattr(summaries, "_launches", summaries._Launches)
+    t, p = map(backend.asarray, noisy_pair(rng, shape))
+    check_against_portable(partial(scores, t, p, axis=axis), scale=1)
+
+
 def test_offsets_beyond_32_bits(backend, engine):
     # Pages that are never touched cost the host nothing.
     t = backend.xp.zeros(2**32 + 8, dtype=backend.xp.uint8, device=backend.device)

@@ -37,7 +37,9 @@ def by_scikit_image(t, p, **options):
 
 # Around the width of a block and the height of a band.
 @pytest.mark.needs("skimage")
-@pytest.mark.parametrize("size", [(11, 11), (26, 32), (27, 33), (12, 256), (45, 257), (13, 503)])
+@pytest.mark.parametrize(
+    "size", [(11, 11), (26, 32), (27, 33), (12, 256), (45, 257), (13, 503), (2300, 11)], ids=str
+)
 def test_sizes(backend, check, rng, size):
     t, p = images(rng, (2, 2, *size))
     right = [by_scikit_image(*pair, channel_axis=0) for pair in zip(t, p, strict=True)]

@@ -10,6 +10,8 @@ import cupy
 from .._typing import Array
 from .base import STANDARD_DTYPES, Backend, Memory, Result
 
+_RUN = 8192  # Elements that one block reduces.
+
 
 class CuPyBackend(Backend):
     name = "CuPy"
@@ -30,6 +32,22 @@ class CuPyBackend(Backend):
 
     def to_numpy(self, array: Array) -> Array:
         return array.get()
+
+    def sum(self, array: Array, axes: int) -> Array:
+        return self._in_stages(self.xp.sum, self._flatten(array, axes))
+
+    def max(self, array: Array, axes: int) -> Array:
+        return self._in_stages(self.xp.max, self._flatten(array, axes))
+
+    def _in_stages(self, reduce: Callable[..., Array], rows: Array) -> Array:
+        """CuPy may give a whole row to one block, which is slow and whose running sums drift."""
+        *slices, length = rows.shape
+        count = length // _RUN
+        if count > 1:
+            runs = self.xp.reshape(rows[..., : count * _RUN], (*slices, count, _RUN))
+            shorter = self.xp.concat([reduce(runs, axis=-1), rows[..., count * _RUN :]], axis=-1)
+            return self._in_stages(reduce, shorter)
+        return reduce(rows, axis=-1)
 
 
 @cache

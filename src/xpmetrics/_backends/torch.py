@@ -8,6 +8,7 @@ import array_api_compat.torch as compat
 import torch
 from torch.autograd import forward_ad
 
+from .._formula.graph import FINE_BITS
 from .._typing import Array
 from .base import STANDARD_DTYPES, Backend, Memory
 from .torch_windows import Correlation
@@ -86,6 +87,12 @@ class TorchBackend(Backend):
 
     def correlate(self, array: Array, taps: tuple[float, ...], axes: Sequence[int]) -> Array:
         return Correlation.apply(array, taps, axes)
+
+    def read(self, op: str, array: Array) -> Array:
+        if op in ("coarse", "fine") and array.dtype == torch.uint64:  # CUDA has no `&` for it.
+            fine = array.to(torch.int64) & FINE_BITS
+            return self.widen(fine if op == "fine" else (array.to(torch.int64) ^ fine).to(array))
+        return super().read(op, array)
 
     def detach(self, array: Array) -> Array:
         return array.detach()
