@@ -7,7 +7,7 @@ import pytest
 
 import xpmetrics as xpm
 from tests.support.oracle import assert_scores, bind_all, check_rows, expected
-from tests.support.reference import GENERAL, KINDS, TABLE, affordable, anywhere, on_device, sample
+from tests.support.reference import GENERAL, KINDS, ORDER, TABLE, affordable, anywhere, on_device, sample
 
 SHAPE = (4, 3, 5)
 _draw = np.random.default_rng(1)
@@ -40,24 +40,16 @@ KEYWORDS = {
 
 
 def test_table_has_every_element_wise_metric():
-    order_statistics = {  # these have their own references in tests/analysis
-        "median_absolute_error",
-        "error_quantile",
-        "approx_error_quantile",
-        "spearman",
-        "d2_absolute_error",
-        "d2_pinball",
-    }
     element_wise = {
         name
         for name, function in inspect.getmembers(xpm, inspect.isfunction)
         if "average_over" in inspect.signature(function).parameters
     }
-    assert element_wise - order_statistics == {row.name for row in TABLE}
+    assert element_wise == {row.name for row in TABLE + ORDER}
 
 
 @pytest.mark.needs("sklearn", "scipy")
-@pytest.mark.parametrize("row", [row for row in TABLE if row.peer], ids=str)
+@pytest.mark.parametrize("row", [row for row in TABLE + ORDER if row.peer], ids=str)
 def test_formula_and_metric_agree_with_the_peer(row, rng):
     t, p = sample(rng, 50, signed=row.domain is anywhere)
     weights = rng.integers(0, 4, 50)

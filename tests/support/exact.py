@@ -43,6 +43,18 @@ def correlation(x, y, w):
     return covariance(x, y, w) / spread if spread else mp.nan
 
 
+def quantile(x, w, share):
+    """Halfway between the least value that reaches the decimal `share` and the least to pass it."""
+    wanted = mp.mpf(str(share)) * mp.fsum(w)
+    excess = {value: mp.chop(mp.fsum(w[x <= value]) - wanted, wanted * 1e-50) for value in x}
+    reaches = min(value for value in x if excess[value] >= 0)
+    return (reaches + min((value for value in x if excess[value] > 0), default=reaches)) / 2
+
+
+def ranks(x, w):
+    return np.array([mp.fsum(w[x < value]) + mp.fsum(w[x == value]) / 2 for value in x])
+
+
 def concordance(x, y, w):
     spread = variance(x, w) + variance(y, w) + mean(x - y, w) ** 2
     # Like any correlation, it is undefined against a constant.

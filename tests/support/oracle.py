@@ -11,8 +11,13 @@ from tests.support import exact
 from tests.support.reference import on_device
 
 
-def expected(row, y_true, y_pred, **keywords):
+def expected(row, y_true, y_pred, *, group_ids=None, num_groups=None, **keywords):
     """The exact score, and the size that its error is measured on, as float64 arrays."""
+    if num_groups is not None:
+        ids = np.reshape(group_ids, np.shape(group_ids) + (1,) * (y_true.ndim - np.ndim(group_ids)))
+        masks = [np.where(ids == group, keywords.get("mask", 1), 0) for group in range(num_groups)]
+        groups = [expected(row, y_true, y_pred, **keywords | {"mask": mask}) for mask in masks]
+        return tuple(np.stack(parts) for parts in zip(*groups, strict=True))
     return _remembered(row, dumps((y_true, y_pred, keywords)))
 
 
@@ -92,7 +97,8 @@ def assert_scores(backend, scores, rows, y_true, y_pred, *, dtype=None, **keywor
     for row in rows:
         value, scale = expected(row, y_true, y_pred, **keywords)
         try:
-            backend.assert_close(scores[str(row)], value, dtype=dtype, scale=scale)
+            allowed = {"scale": scale, "tolerance": row.tolerance}
+            backend.assert_close(scores[str(row)], value, dtype=dtype, **allowed)
         except AssertionError as error:
             failures.append(f"{row}: {str(error).splitlines()[0]}")
     assert not failures, "\n".join(failures)

@@ -49,6 +49,7 @@ class Row:
     centred: bool = False  # refuses several values per row unless told how to reduce them
     series: bool = False  # takes one series; `test_forecast.py` covers more
     differentiable: bool = True
+    tolerance: float | None = None  # of an approximation
 
     def __repr__(self):
         shown = [f"{key}={value}" for key, value in self.options.items() if np.ndim(value) == 0]
@@ -127,6 +128,23 @@ def tweedie(power, domain):
         domain,
         peer=sklearn("mean_tweedie_deviance", power=power),
     )
+
+
+def error_quantile(name, quantile=None, **details):
+    def by_numpy(t, p):
+        return np.quantile(abs(p - t), share, method="averaged_inverted_cdf")
+
+    share, options = (0.5, {}) if quantile is None else (quantile, {"quantile": quantile})
+    details = {"peer": repeated(by_numpy)} | details
+    return Row(name, lambda t, p, w: exact.quantile(abs(p - t), w, share), options, **details)
+
+
+def d2(name, quantile, options, peer):
+    def formula(t, p, w):
+        best_constant = min(mean(exact.pinball(each - t, quantile), w) for each in t)
+        return 1 - ratio(mean(exact.pinball(p - t, quantile), w), best_constant)
+
+    return Row(name, formula, options, scale=one, peer=peer, centred=True)
 
 
 # Its naive errors are 2, -1, 4, -2 and 3 one step apart, and 1, 3, 2 and 1 two steps apart.
@@ -226,6 +244,25 @@ TABLE = [
         centred=True,
     ),
     Row("concordance", exact.concordance, scale=one, centred=True),
+]
+
+# These sort or bin, and so share no pass with the rest. `tests/order` checks them.
+ORDER = [
+    error_quantile(
+        "median_absolute_error", peer=repeated(partial(sklearn("median_absolute_error"), w=None))
+    ),
+    error_quantile("error_quantile", 0.9),
+    error_quantile("approx_error_quantile", 0.25, peer=None, differentiable=False, tolerance=0.01),
+    Row(
+        "spearman",
+        lambda t, p, w: exact.correlation(exact.ranks(t, w), exact.ranks(p, w), w),
+        scale=one,
+        peer=repeated(lambda t, p: scipy("stats:spearmanr")(t, p).statistic),
+        centred=True,
+        differentiable=False,
+    ),
+    d2("d2_absolute_error", 0.5, {}, sklearn("d2_absolute_error_score")),
+    d2("d2_pinball", 0.8, {"quantile": 0.8}, sklearn("d2_pinball_score", alpha=0.8)),
 ]
 
 # The rows that take any shape, and so can share one `evaluate`.

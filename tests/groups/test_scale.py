@@ -1,0 +1,100 @@
+"""Accuracy and memory with many elements, many groups, or one group that holds nearly all."""
+
+import math
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import xpmetrics as xpm
+
+ROWS = 300_000
+
+
+@pytest.mark.needs("pandas")
+@pytest.mark.backends("numpy")
+def test_against_pandas(engine, rng):
+    import pandas as pd
+
+    frame = pd.DataFrame({"t": rng.normal(size=ROWS), "shop": rng.integers(0, 50, ROWS)})
+    frame["p"] = frame["t"] + rng.normal(size=ROWS)
+    frame["size"] = (frame["p"] - frame["t"]).abs()
+    shops = frame.groupby("shop")
+    right = {
+        "mae": shops["size"].mean(),
+        "max_error": shops["size"].max(),
+        "count": shops.size(),
+        "median_absolute_error": shops["size"].median(),
+        "pearson": shops["t"].corr(frame["p"]),
+        "spearman": shops["t"].corr(frame["p"], method="spearman"),
+    }
+    scores = xpm.evaluate(frame["t"], frame["p"], [*right], group_ids=frame["shop"], num_groups=50)
+    for name, values in right.items():
+        np.testing.assert_allclose(scores[name], values, rtol=1e-12, err_msg=name)
+
+
+@pytest.mark.parametrize("count", [3, 20_000])
+def test_a_dominating_group_does_not_drift(backend, engine, count):
+    ids = np.zeros(ROWS, int)
+    ids[:count] = np.arange(count)
+    t, p = backend.asarray(np.zeros(ROWS)), backend.asarray(np.full(ROWS, 0.1))
+    score = xpm.sse(t, p, group_ids=backend.asarray(ids), num_groups=count)
+    backend.assert_close(score, np.bincount(ids) * backend.stored(0.1) ** 2)
+
+
+@pytest.mark.parametrize("first_weight", [None, 1e-12])
+def test_variance_on_an_offset_after_an_outlier(backend, engine, first_weight, rng):
+    offset = 1.7e9 if backend.float64 else 1e4
+    ids, weights = np.arange(3000) % 3, np.ones(3000)
+    errors = backend.stored(ids * offset + np.where(ids == 2, 0.1, rng.normal(size=3000)))
+    errors[:2], weights[:2] = [1e6, offset + 1e4], first_weight or 1
+    options = {"weights": backend.asarray(weights)} if first_weight else {}
+    t, p = backend.asarray(errors * 0), backend.asarray(errors)
+    score = xpm.error_std(t, p, group_ids=backend.asarray(ids), num_groups=3, **options)
+
+    def spread(values, weights):
+        values = values - values[-1]
+        mean = math.fsum(values * weights) / math.fsum(weights)
+        return math.sqrt(math.fsum(weights * (values - mean) ** 2) / math.fsum(weights))
+
+    backend.assert_close(score, [spread(errors[ids == k], weights[ids == k]) for k in range(3)])
+
+
+@pytest.mark.parametrize("order", ["C", "F", "reversed"])
+@pytest.mark.parametrize("axis", [0, (0, 1)])
+@pytest.mark.backends("numpy")
+def test_layouts(engine, order, axis, rng):
+    errors, ids = rng.random((ROWS // 7, 7)), rng.integers(0, 5, ROWS // 7)
+    errors = errors[::-1, ::-1] if order == "reversed" else np.asarray(errors, order=order)
+    score = xpm.mae(errors * 0, errors, axis=axis, group_ids=ids, num_groups=5)
+    np.testing.assert_allclose(score, [errors[ids == k].mean(axis) for k in range(5)], rtol=1e-12)
+
+
+@pytest.mark.backends("numpy")
+def test_threads_change_no_bit(engine, rng, monkeypatch):
+    (t, p), ids = rng.random((2, ROWS)), rng.integers(0, 10, ROWS)
+    results = []
+    for threads in "12":
+        monkeypatch.setenv("XPMETRICS_NUM_THREADS", threads)
+        results.append(xpm.r2(t, p, group_ids=ids, num_groups=10))
+    np.testing.assert_array_equal(*results)
+
+
+@pytest.mark.parametrize("name", ["r2", "median_absolute_error"])
+@pytest.mark.parametrize("keywords", [{"axis": (0, 1)}, {"average_over": 0}], ids=str)
+@pytest.mark.backends("numpy")
+def test_memory_is_that_of_elements_plus_groups(engine, name, keywords, rng):
+    count = 20_000
+    (t, p), ids = rng.random((2, count, 4)), rng.integers(0, count, count)
+
+    def score():
+        return xpm.evaluate(t, p, [name], group_ids=ids, num_groups=count, **keywords)
+
+    score()
+    tracemalloc.start()
+    try:
+        score()
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 200 * (t.size + count)

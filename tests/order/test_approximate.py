@@ -1,0 +1,89 @@
+"""`approx_error_quantile`: within 1% over its range, in any stream, and NaN beyond it."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import xpmetrics as xpm
+
+P90 = partial(xpm.approx_error_quantile, quantile=0.9)
+
+
+def exact(errors, quantile=0.9, axis=None):
+    return np.quantile(abs(errors), quantile, axis, method="averaged_inverted_cdf")
+
+
+def test_every_magnitude_in_the_range(backend, engine):
+    # Each is scored alone. Their spacing is no multiple of a bin, so some fall near its edges.
+    errors = backend.stored(np.geomspace(1e-18, 1e18, 300)[:, None])
+    scores = P90(backend.asarray(errors * 0), backend.asarray(-errors), axis=1)
+    backend.assert_close(scores, errors[:, 0], tolerance=0.01)
+
+
+def test_zero_and_infinity_are_exact_and_the_rest_beyond_the_range_is_nan(backend, engine):
+    cases = [
+        ([0, 0, 0, 1], 0),
+        ([1, np.inf, np.inf, np.inf], np.inf),
+        ([1e-25, 2, 2, 1e25], 2),
+        ([1e-25, 1e-25, 1e-25, 1], np.nan),
+        ([1, 1e25, 1e25, 1e25], np.nan),
+        ([1, 1, 1e25, 1e25], np.nan),
+        ([1, 1, 1, np.nan], np.nan),
+    ]
+    errors, right = zip(*cases, strict=True)
+    t, p = backend.asarray(np.zeros((len(cases), 4))), backend.asarray(errors)
+    backend.assert_close(xpm.approx_error_quantile(t, p, axis=1), right, tolerance=0.01)
+
+
+def test_equal_weights_tie_across_a_gap(backend, engine, rng):
+    errors = np.concatenate([1 + rng.random(3000), np.full(3000, 99.0)])
+    t, p, weights = map(backend.asarray, (errors * 0, errors, np.full(6000, 0.3)))
+    score = xpm.approx_error_quantile(t, p, weights=weights)
+    backend.assert_close(score, exact(errors, 0.5), tolerance=0.01)
+
+
+def test_a_stream_of_fixed_size_merges_in_any_order(backend, engine, rng):
+    errors = rng.lognormal(0, 5, (3, 200, 2))
+    suite = xpm.Suite({"p90": P90, "mae": "mae"}, axis=0)
+    batches = [(backend.asarray(batch * 0), backend.asarray(batch)) for batch in errors]
+    empty = suite.init(*batches[0])
+    first = suite.update(suite.update(empty, *batches[2]), *batches[0])
+    state = suite.merge(suite.update(empty, *batches[1]), first)
+    assert {key: x.shape for key, x in state.items()} == {key: x.shape for key, x in empty.items()}
+    scores = suite.compute(state)
+    backend.assert_close(scores["p90"], exact(errors, axis=(0, 1)), tolerance=0.01)
+    backend.assert_close(scores["mae"], errors.mean(axis=(0, 1)))
+
+
+def test_quantiles_share_one_histogram_which_saves_and_loads(rng):
+    errors = rng.standard_cauchy(1000)
+    metrics = {"p50": xpm.approx_error_quantile, "p90": P90}
+    accumulator, restored = xpm.Accumulator(metrics), xpm.Accumulator(metrics)
+    accumulator.update(errors * 0, errors)
+    restored.load_state_dict(accumulator.state_dict())
+    assert list(restored.compute().values()) == pytest.approx(exact(errors, [0.5, 0.9]), rel=0.01)
+    assert sum(x.nbytes for x in xpm.Suite(metrics).init(errors, errors).values()) < 70_000
+
+
+@pytest.mark.backends("numpy", "torch")
+def test_more_than_a_block(backend, engine, rng):
+    errors = rng.standard_cauchy(300_000)
+    score = P90(backend.asarray(errors * 0), backend.asarray(errors))
+    backend.assert_close(score, exact(errors), tolerance=0.01)
+
+
+@pytest.mark.needs("dask")
+def test_dask_chunks(rng):
+    import dask.array
+
+    errors = rng.standard_cauchy(1000)
+    lazy = dask.array.from_array(errors, chunks=300)
+    assert P90(lazy * 0, lazy).compute() == P90(errors * 0, errors)
+
+
+def test_its_interval_is_that_of_the_exact_quantile(rng):
+    errors = rng.standard_normal(5000)
+    metrics = {"approximate": P90, "exact": partial(xpm.error_quantile, quantile=0.9)}
+    found = xpm.bootstrap(errors * 0, errors, metrics, resamples=100)
+    assert dict(found["approximate"]) == pytest.approx(dict(found["exact"]), rel=0.01)
