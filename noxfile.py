@@ -11,6 +11,7 @@ PROJECT = nox.project.load_toml("pyproject.toml")
 
 def install(session, group, *others, extras=""):
     """Install the project and a dependency group. Only modules that get imported are compiled."""
+    session.env["PYTHONDONTWRITEBYTECODE"] = None  # or each subprocess would compile them anew
     project = f".[{extras}]" if extras else "."
     packages = nox.project.dependency_groups(PROJECT, group)
     session.install("--no-compile", "--editable", project, *packages, *others)
@@ -84,7 +85,7 @@ def package(session):
 @nox.session
 def lint(session):
     """ruff on everything, and strict mypy on the package."""
-    install(session, "lint", extras="fast")
+    install(session, "lint", extras="jax,plot,torch")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")

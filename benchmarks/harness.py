@@ -25,6 +25,7 @@ import numpy as np
 
 OURS = "xpmetrics"
 _SHORTEST_SAMPLE = 0.02  # seconds; quicker calls are looped, so that the clock does not count
+_SETTLE = 0.02  # seconds; OpenMP's threads spin after a call, and would slow the next contender
 
 
 def wall_clock(function, calls):
@@ -113,6 +114,7 @@ class Report:
         calls = {name: max(1, int(_SHORTEST_SAMPLE / once)) for name, once in best.items()}
         for _ in range(0 if self.quick else rounds - 1):
             for name, function in contenders.items():
+                time.sleep(_SETTLE)
                 best[name] = min(best[name], clock(function, calls[name]) / calls[name])
         return Race(best, answers)
 
@@ -183,4 +185,7 @@ def seconds_in_fresh_process(statement, *, setup="", runs=3):
         ]
     )
     command = [sys.executable, "-c", program]
-    return min(float(subprocess.check_output(command).split()[-1]) for _ in range(runs))
+    # The first run leaves the bytecode that an installed package would have.
+    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
+    outputs = [subprocess.check_output(command, env=environment) for _ in range(runs)]
+    return min(float(output.split()[-1]) for output in outputs)
