@@ -97,7 +97,9 @@ class Backend:
 
     def to_saved(self, array: Array) -> Any:
         """A copy that `np.savez` and `torch.save` both read back without running pickled code."""
-        return self.to_numpy(array).tolist()
+        host = self.to_numpy(array)
+        # A list takes four times the memory, and `torch.load` reads it number by number.
+        return host.tolist() if host.size <= 2**16 else bytearray(host.astype("<f8").tobytes())
 
     def to_float(self, array: Array, purpose: str) -> float:
         """One number on the host, which `purpose` needs. This waits for the device."""

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._backends import NUMPY, Backend, enter
-from .._inputs.gate import read_arrays
+from .._inputs.gate import read_arrays, with_items
 from .._pipeline.request import Metrics
 from .._typing import ArrayLike, Arrays
 from .saving import loaded, saved
@@ -30,7 +30,9 @@ class Accumulator:
     """
 
     def __init__(self, metrics: Metrics, **options: Any) -> None:
-        self._suite, self._constants = Suite._with_arrays(metrics, options)
+        self._suite, given = Suite._with_arrays(metrics, options)
+        # A list of layers is held by its items, and its name remains to show that it was given.
+        self._constants = dict.fromkeys(given) | with_items(given, self._suite._plan.sequences)
         self.reset()
 
     def __repr__(self) -> str:
@@ -101,5 +103,4 @@ class Accumulator:
 def _move_constants(suite: Suite, state: Arrays, constants: Arrays) -> Arrays:
     home = home_of(suite._plan, state)
     plain = {name: x for name, x in constants.items() if type(x) in (np.ndarray, list, tuple)}
-    plain = {name: x for name, x in plain.items() if name not in suite._plan.sequences}
     return {} if home is NUMPY else read_arrays(plain, {}, home)[1]

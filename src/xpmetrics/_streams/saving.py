@@ -1,6 +1,7 @@
 """A state as plain values that outlive the process, the backend and the release."""
 
 import json
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -99,12 +100,14 @@ def _spelled(metrics: Mapping[str, Any]) -> str:
 
 
 def _array(key: str, value: Any, shape: Shape) -> Array:
-    array = np.array((backend_of(value) or NUMPY).to_numpy(value), np.float64, order="C")
-    if array.size == 0 and 0 in shape:  # Nested lists forget the axes after an empty one.
-        return array.reshape(shape)
+    array = np.asarray((backend_of(value) or NUMPY).to_numpy(value))
+    if array.dtype == np.uint8 and array.shape == (8 * math.prod(shape),):
+        array = array.view("<f8").reshape(shape)
+    elif array.size == 0 and 0 in shape:  # Nested lists forget the axes after an empty one.
+        array = array.reshape(shape)
     if array.shape != shape:
         raise ValueError(
             f"the saved state is damaged: {key!r} has shape {array.shape}, but was saved with "
             f"shape {shape}"
         )
-    return array
+    return array.astype(np.float64, order="C")

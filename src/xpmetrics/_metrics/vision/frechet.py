@@ -11,6 +11,7 @@ from ... import _engines
 from ..._backends import Backend
 from ..._engines.summaries import added, merge
 from ..._formula import symbolic as xp
+from ..._formula.graph import Node
 from ..._formula.reduction import reduction_for
 from ..._formula.statistics import variance
 from ..._inputs.batch import Batch
@@ -141,6 +142,9 @@ class _FrechetPass(Pass):
 
     def compute(self, backend: Backend, state: Arrays) -> list[Array]:
         return [_distance(backend, *self._unpacked(state[self._key]))] * len(self.outputs)
+
+    def meaning(self, key: str) -> list[Node]:
+        return [*_COLUMNS.rows, _DEVIATION.node]
 
     @property
     def _key(self) -> str:
