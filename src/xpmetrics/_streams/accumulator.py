@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._backends import NUMPY, Backend, enter
-from .._inputs.gate import read_arrays, with_items
+from .._inputs.gate import item_name, read_arrays, with_items
 from .._pipeline.request import Metrics
 from .._typing import ArrayLike, Arrays
 from .saving import loaded, saved
@@ -30,9 +30,7 @@ class Accumulator:
     """
 
     def __init__(self, metrics: Metrics, **options: Any) -> None:
-        self._suite, given = Suite._with_arrays(metrics, options)
-        # A list of layers is held by its items, and its name remains to show that it was given.
-        self._constants = dict.fromkeys(given) | with_items(given, self._suite._plan.sequences)
+        self._suite, self._constants = Suite._with_arrays(metrics, options)
         self.reset()
 
     def __repr__(self) -> str:
@@ -40,9 +38,7 @@ class Accumulator:
 
     def update(self, y_true: ArrayLike, y_pred: ArrayLike, **arrays: ArrayLike) -> None:
         """Add a batch. `arrays` are options such as `mask` and `weights`."""
-        constants = self._constants
-        if constants:
-            constants = constants | self._beside_state()
+        constants = self._constants_beside_state() if self._constants else {}
         self._state = enter(
             Suite._update, self._suite, self._state, y_true, y_pred, arrays, constants
         )
@@ -68,7 +64,7 @@ class Accumulator:
     def reset(self) -> None:
         """Forget every batch, and with them their device and shape."""
         self._state: Arrays = {}  # Replaced, never written to, so accumulators may share it.
-        self._moved_constants: Arrays | None = None
+        self._moved_constants: Arrays = {}
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the state and of what it was made for, for `torch.save` or `np.savez`."""
@@ -91,16 +87,21 @@ class Accumulator:
         twin._state = placed(plan, state, home_of(plan, state), backend) if backend else state
         return twin
 
-    def _beside_state(self) -> Arrays:
-        """The plain host constants on the state's device, so that they are sent there once."""
-        if self._moved_constants is None:
-            self._moved_constants = (
-                enter(_move_constants, self._suite, self._state, self._constants) or None
-            )
-        return self._moved_constants or {}
+    def _constants_beside_state(self) -> Arrays:
+        """The constants, of which those on the host are sent to the state's device only once."""
+        if not self._moved_constants:
+            self._moved_constants = enter(_moved, self._suite, self._state, self._constants)
+        moved, sequences = self._moved_constants, self._suite._plan.sequences
+        return {
+            name: [moved.get(item_name(name, index), item) for index, item in enumerate(value)]
+            if name in sequences and isinstance(value, list | tuple)
+            else moved.get(name, value)
+            for name, value in self._constants.items()
+        }
 
 
-def _move_constants(suite: Suite, state: Arrays, constants: Arrays) -> Arrays:
-    home = home_of(suite._plan, state)
-    plain = {name: x for name, x in constants.items() if type(x) in (np.ndarray, list, tuple)}
+def _moved(suite: Suite, state: Arrays, constants: Arrays) -> Arrays:
+    home, items = home_of(suite._plan, state), with_items(constants, suite._plan.sequences)
+    # Other containers have labels or masks, which each batch is checked against.
+    plain = {name: x for name, x in items.items() if type(x) in (np.ndarray, list, tuple)}
     return {} if home is NUMPY else read_arrays(plain, {}, home)[1]

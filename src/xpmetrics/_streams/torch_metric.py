@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 import torchmetrics
+from torchmetrics.utilities.data import apply_to_collection
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
 from .._pipeline.request import Metrics
@@ -59,7 +60,7 @@ class Metric(torchmetrics.Metric):  # type: ignore[misc, unused-ignore]
             raise TorchMetricsUserError("the metric is synced across ranks; call unsync first")
         total = self._accumulator
         batch = total._holding({})
-        batch._constants = total._constants | total._beside_state()
+        batch._constants = total._constants_beside_state()
         batch.update(target, preds, **arrays)
         total.merge(batch)
         self._count_a_batch()
@@ -132,10 +133,9 @@ class Metric(torchmetrics.Metric):  # type: ignore[misc, unused-ignore]
 
     def _move_to_device(self) -> None:
         moved = self._accumulator._holding(self._accumulator._state, backend_on(self.device))
-        moved._constants = {
-            name: x.to(self.device) if isinstance(x, torch.Tensor) else x
-            for name, x in moved._constants.items()
-        }
+        moved._constants = apply_to_collection(
+            moved._constants, torch.Tensor, lambda constant: constant.to(self.device)
+        )
         self._accumulator = moved
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
