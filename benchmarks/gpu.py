@@ -5,6 +5,7 @@ from functools import partial
 import xpmetrics as xpm
 from benchmarks.core import AGREEMENT, FIVE, five, five_by_hand, five_by_torchmetrics, on_jax
 from benchmarks.harness import OURS, engine
+from benchmarks.streams import on_torch
 
 DEFAULT = False
 LARGE = 2**28
@@ -70,31 +71,18 @@ def whole_arrays(report, truth, prediction):
 
 def updates(report, truth, prediction):
     import torch
-    import torchmetrics as tm
 
-    ours = xpm.Accumulator(FIVE)
-    theirs = tm.MetricCollection(
-        {
-            "mse": tm.MeanSquaredError(),
-            "rmse": tm.MeanSquaredError(squared=False),
-            "mae": tm.MeanAbsoluteError(),
-            "r2": tm.R2Score(),
-            "mape": tm.MeanAbsolutePercentageError(),
-        }
-    ).to(truth.device)
-    update = partial(ours.update, truth, prediction)
-    calls = {OURS: update, "MetricCollection": partial(theirs.update, prediction, truth)}
-    race = report.race(calls, clock=device_clock)
-    race.answers.update({OURS: ours.compute(), "MetricCollection": theirs.compute()})
-    race.check_agreement("MetricCollection", rtol=AGREEMENT)
-    work = "update, five, 4,096 values"
-    report.faster(work, race, "MetricCollection", at_least=5)
-
+    on_torch(report, truth, prediction, "4,096 values", 5, truth.device, device_clock)
+    update = partial(xpm.Accumulator(FIVE).update, truth, prediction)
+    update()
+    torch.cuda.synchronize()
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         update()
         torch.cuda.synchronize()
     launches = sum(event.device_type.name == "CUDA" for event in profile.events())
-    report.figure(work, launches, "launches", at_least=1, at_most=2)
+    report.figure(
+        "Accumulator.update, five, 4,096 values", launches, "launches", at_least=1, at_most=2
+    )
 
 
 def images(report):

@@ -4,7 +4,7 @@ import numpy as np
 
 import xpmetrics as xpm
 from benchmarks.core import AGREEMENT, FIVE
-from benchmarks.harness import OURS, check_agreement, peak_extra_megabytes
+from benchmarks.harness import OURS, check_agreement, peak_extra_megabytes, wall_clock
 
 SMALL, LARGE = 1000, 2**20
 
@@ -20,11 +20,11 @@ def run(report):
     memory(report, truth[:SMALL], prediction[:SMALL])
 
 
-def on_torch(report, truth, prediction, size, at_least):
+def on_torch(report, truth, prediction, size, at_least, device="cpu", clock=wall_clock):
     import torch
     import torchmetrics as tm
 
-    truth, prediction = torch.from_numpy(truth), torch.from_numpy(prediction)
+    truth, prediction = (torch.as_tensor(x, device=device) for x in (truth, prediction))
     ours = xpm.Accumulator(FIVE)
     theirs = tm.MetricCollection(
         {
@@ -34,7 +34,7 @@ def on_torch(report, truth, prediction, size, at_least):
             "r2": tm.R2Score(),
             "mape": tm.MeanAbsolutePercentageError(),
         }
-    )
+    ).to(device)
     updates = {
         OURS: lambda: ours.update(truth, prediction),
         "torchmetrics": lambda: theirs.update(prediction, truth),
@@ -42,7 +42,7 @@ def on_torch(report, truth, prediction, size, at_least):
     for update in updates.values():
         update()
     check_agreement(ours.compute(), theirs.compute(), "torchmetrics", rtol=AGREEMENT)
-    race = report.race(updates, rounds=15)
+    race = report.race(updates, rounds=15, clock=clock)
     report.faster(f"Accumulator.update, five, {size}", race, "torchmetrics", at_least=at_least)
 
 

@@ -92,7 +92,8 @@ int cuLaunchKernel(void* function, unsigned blocks, unsigned blocks_y, unsigned 
                    unsigned count, unsigned count_y, unsigned count_z, unsigned shared,
                    void* stream, void** arguments, void** extra) {
   if (!contexts) return NO_CONTEXT;
-  if (!blocks || blocks >> 31 || !count || count % WARP || count > MOST_THREADS) return INVALID_VALUE;
+  if (!blocks || blocks >> 31) return INVALID_VALUE;
+  if (!count || count % WARP || count > MOST_THREADS) return INVALID_VALUE;
   if (blocks_y * blocks_z * count_y * count_z != 1 || shared || extra) return INVALID_VALUE;
   pthread_mutex_lock(&device);
   while (started < count) start(started++);
@@ -108,7 +109,7 @@ int cuLaunchKernel(void* function, unsigned blocks, unsigned blocks_y, unsigned 
 int cuInit(unsigned flags) { return flags ? INVALID_VALUE : SUCCESS; }
 int cuDeviceGet(int* found, int index) { return *found = index, SUCCESS; }
 int cuDevicePrimaryCtxRetain(void** context, int index) { return *context = &device, SUCCESS; }
-int cuCtxPushCurrent(void* context) { return context == &device ? ++contexts, SUCCESS : NO_CONTEXT; }
+int cuCtxPushCurrent(void* given) { return given == &device ? ++contexts, SUCCESS : NO_CONTEXT; }
 int cuCtxPopCurrent(void** context) { return contexts ? --contexts, SUCCESS : NO_CONTEXT; }
 
 int cuDeviceGetAttribute(int* value, int attribute, int index) {

@@ -1,4 +1,4 @@
-"""The caller's stream, device and matrix precision are respected. These need a GPU."""
+"""The caller's stream is respected, and TF32 changes nothing. These need a GPU."""
 
 import numpy as np
 import pytest

@@ -35,7 +35,9 @@ struct Teams {
 
   INLINE int count() const { return blockDim.x / int(lanes); }
   INLINE int lane() const { return threadIdx.x / int(spacing) % int(lanes); }
-  INLINE int team() const { return spacing == 1 ? threadIdx.x / int(lanes) : threadIdx.x % int(spacing); }
+  INLINE int team() const {
+    return spacing == 1 ? threadIdx.x / int(lanes) : threadIdx.x % int(spacing);
+  }
 };
 
 // The value that the thread `threadIdx.x ^ distance` holds. The whole block must call this.

@@ -43,11 +43,12 @@ INLINE Chunk chunk_at(const Reading& job, Place place, Index index) {
 }
 
 // A team's totals over the chunks from `begin` to `end`.
-INLINE Totals totals_of(const Reading& job, Place place, Index begin, Index end, const Pivots& pivots) {
+INLINE Totals totals_of(const Reading& job, Place place, Index begin, Index end, Pivots pivots) {
+  const int lanes = job.teams.lanes;
   Totals totals = nothing();
   Chunk chunk{};
 #pragma unroll 1
-  for (Index index = begin + job.teams.lane(); index < end || chunk.count; index += job.teams.lanes) {
+  for (Index index = begin + job.teams.lane(); index < end || chunk.count; index += lanes) {
     // The next chunk is on its way from memory while this one is summed.
     const Chunk next = index < end ? chunk_at(job, place, index) : Chunk{};
 #pragma unroll
@@ -55,7 +56,7 @@ INLINE Totals totals_of(const Reading& job, Place place, Index begin, Index end,
       if (k < chunk.count) totals = added(pivots, totals, chunk.items[k]);
     chunk = next;
   }
-  return across(job.teams, totals, [](const Totals& a, const Totals& b) { return joined(a, b); });
+  return across(job.teams, totals, [](Totals a, Totals b) { return joined(a, b); });
 }
 
 INLINE Summary after(Stored onto, Index slices, Index cell, const Summary& summary) {
@@ -93,7 +94,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE) read_parts
 #pragma unroll 1
   for (int reading = 0;; ++reading) {
     const bool glance = CENTRED && reading == 0;
-    totals = totals_of(job, place, begin, glance ? least(begin + job.teams.lanes, end) : end, pivots);
+    const Index stop = glance ? least(begin + job.teams.lanes, end) : end;
+    totals = totals_of(job, place, begin, stop, pivots);
     const bool found = !has_pivots && totals.at[0] > 0;
     const bool far = has_pivots && reading < LAST_READING && needs_recentring(totals);
     if (!CENTRED || !__syncthreads_or(glance || found || far)) break;
@@ -124,7 +126,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) merge_parts(const Merging 
     const Index place = part * job.slices + cell;
     summary = merged(summary, fetch<2 * ROWS>(job.partials, job.parts * job.slices, place));
   }
-  summary = across(job.teams, summary, [](const Summary& a, const Summary& b) { return merged(a, b); });
+  summary = across(job.teams, summary, [](Summary a, Summary b) { return merged(a, b); });
   if (busy && job.teams.lane() == 0)
     store(job.out, job.slices, cell, after(job.onto, job.slices, cell, summary));
 }

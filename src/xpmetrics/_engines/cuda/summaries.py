@@ -140,10 +140,11 @@ _launches = lru_cache(maxsize=512)(_Launches)
 
 def summarise(terms: Terms, batch: Batch, onto: Array | None) -> Array | None:
     """The summary of `batch` merged with `onto`, or None if the kernels cannot read them."""
-    backend = batch.backend
-    found = located(batch, terms.operands)
+    if batch.num_groups is not None:
+        return None
+    backend, found = batch.backend, located(batch, terms.operands)
     earlier = Stored(None, 0, 0) if onto is None else stored(backend, onto)
-    if found is None or earlier is None or batch.num_groups is not None:
+    if found is None or earlier is None:
         return None
     addresses, layouts = found
     plan = _launches(terms, batch.shape, batch.reduced, layouts)

@@ -65,7 +65,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_windows(const Sliding 
 #pragma unroll
     for (int k = 0; k < TAPS; ++k) {
 #pragma unroll
-      for (int i = 0; i < 4; ++i) row.at[4 * k + i] = i < SHARED ? rows[y & 1][i][threadIdx.x + k] : -0.0;
+      for (int i = 0; i < 4; ++i)
+        row.at[4 * k + i] = i < SHARED ? rows[y & 1][i][threadIdx.x + k] : -0.0;
       if (MASKED) kept &= rows_kept[y & 1][threadIdx.x + k];
     }
     const Moments newest = blended(row);
