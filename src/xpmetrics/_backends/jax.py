@@ -26,7 +26,10 @@ def _abs(array: Array) -> Array:
 _abs.defjvps(lambda tangent, _, array: tangent * jnp.sign(array))  # JAX's own is 1 at zero.
 
 
-_RUN = 128  # Elements that are added one after another; the sums of the runs are added in a tree.
+# Steps are added one after another, few enough for XLA to unroll them and vectorise across the
+# lanes. The sums of the lanes are added in a tree.
+_STEPS, _LANES = 8, 16
+_RUN = _STEPS * _LANES
 
 
 @jax.custom_jvp
@@ -34,10 +37,11 @@ def _sums_in_one_loop(*arrays: Array) -> tuple[Array, ...]:
     """Along the last axis. XLA on the CPU would write out any term that two sums share."""
     *slices, length = arrays[0].shape
     whole = length - length % _RUN
-    runs = [array[..., :whole].reshape(*slices, whole // _RUN, _RUN) for array in arrays]
+    runs = [array[..., :whole].reshape(*slices, whole // _RUN, _STEPS, _LANES) for array in arrays]
     zeros = [np.zeros((), array.dtype) for array in arrays]
     sums = jax.lax.reduce(runs, zeros, lambda a, b: [*map(jnp.add, a, b)], [len(slices) + 1])
-    return tuple(s.sum(-1) + x[..., whole:].sum(-1) for s, x in zip(sums, arrays, strict=True))
+    lanes = [each.reshape(*slices, whole // _STEPS) for each in sums]
+    return tuple(s.sum(-1) + x[..., whole:].sum(-1) for s, x in zip(lanes, arrays, strict=True))
 
 
 @_sums_in_one_loop.defjvp
