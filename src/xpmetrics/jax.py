@@ -22,7 +22,7 @@ def merge_devices(suite: Suite, state: Arrays, axis_name: Hashable) -> Arrays:
     def gathered(array: Array) -> Array:
         # Adding zeros is exact, and shard_map knows a sum to be replicated, but not a gather.
         alone = jnp.zeros_like(array, shape=(devices, *array.shape)).at[place].set(array)
-        return jax.lax.psum(alone, axis_name)
+        return jax.lax.psum(alone, axis_name)  # type: ignore[no-untyped-call]
 
     states = jax.tree.map(gathered, state)
     nothing = jax.tree.map(lambda stack: jnp.zeros_like(stack[0]), states)

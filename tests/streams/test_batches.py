@@ -163,6 +163,17 @@ def test_constant_arrays_serve_every_batch(backend, engine):
     backend.assert_close(scores["weighted"], 3.75)
 
 
+def test_a_constant_may_be_a_list_of_layers(backend):
+    # Unit vectors at right angles differ by 1 in each of two channels.
+    t, p = (
+        [backend.asarray(np.eye(n)[side].reshape(1, n, 1, 1)) for n in (2, 3)] for side in (0, 1)
+    )
+    accumulator = xpm.Accumulator("lpips", layout="NCHW", channel_weights=[[1, 2], [4, 8, 16]])
+    for _ in range(3):
+        accumulator.update(t, p)
+    backend.assert_close(accumulator.compute()["lpips"], 15 / (1 + 1e-10) ** 2)
+
+
 @pytest.mark.parametrize("time_axis", [0, 1])
 def test_forecasts_stream_by_time_or_by_series(backend, engine, rng, time_axis):
     (t, p), (history, _) = sample(rng, (6, 4)), sample(rng, (6, 4))

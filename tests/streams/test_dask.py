@@ -147,6 +147,8 @@ def test_lpips(rng):
 def test_fid_of_sets_of_different_sizes(rng):
     real, made = da.from_array(rng.random((30, 4)), (7, 3)), da.from_array(rng.random((21, 4)), 9)
     assert_as_in_memory(real, made, "fid")
+    with pytest.raises(TypeError, match="y_pred is None"):
+        xpm.fid(real, None)
     assert_as_in_memory(real[real[:, 0] > 0.2], made.compute(), "fid")
     assert_as_in_memory(real[:21], made, "fid", group_ids=np.arange(21) % 2, num_groups=2)
 
@@ -162,6 +164,7 @@ def test_exact_order_needs_each_slice_in_one_chunk(rng):
     t, p = sample(rng, (6, 4))
     assert_as_in_memory(da.from_array(t, (6, 1)), p, ["median_absolute_error", "spearman"], axis=0)
     assert_as_in_memory(da.from_array(t, (6, 1)), p, "median_absolute_error", average_over=1)
+    assert_as_in_memory(da.from_array(t, (4, 3)), p, "median_absolute_error", axis=1)
     with pytest.raises(
         ValueError, match=r"median_absolute_error cannot be merged.*approx.*rechunk"
     ):

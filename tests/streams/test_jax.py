@@ -62,6 +62,12 @@ def test_vmap_gives_a_state_per_model(backend):
     backend.assert_close(jax.vmap(suite.compute)(states)["mae"], [1, 2, 3])
 
 
+def test_no_gradient_passes_through_a_state(backend):
+    suite, t = xpm.Suite("mse"), backend.asarray([1.0, 2.0])
+    gradient = jax.grad(lambda p: suite.compute(suite.update({}, t, p))["mse"])(t + 1)
+    backend.assert_close(gradient, [0, 0])
+
+
 def test_a_state_from_device_get_goes_on(backend):
     suite, t = xpm.Suite("mae"), backend.asarray([0.0])
     state = jax.device_get(suite.update({}, t, t + 1))
@@ -111,7 +117,6 @@ def test_pmap_merges_each_batch(padded):
     check(state)
 
 
-@four_devices
 def test_a_bad_value_on_one_device_reaches_all(backend):
     suite = xpm.Suite(["max_error", "mse"])
 

@@ -52,6 +52,15 @@ def test_a_state_goes_through_torch_save(backend, on_host):
     backend.assert_close(resumed.compute()["r2"], 0.8)
 
 
+@pytest.mark.backends("numpy", "torch")
+def test_a_large_state_goes_through_files(backend, rng):
+    errors, through = rng.random((1, 20_000)), through_torch if backend.transforms else through_npz
+    accumulator, resumed = (xpm.Accumulator("mae", axis=0) for _ in range(2))
+    accumulator.update(0 * errors, errors)
+    resumed.load_state_dict(through(accumulator.state_dict()))
+    np.testing.assert_array_equal(resumed.compute()["mae"], errors[0])
+
+
 def test_a_float64_state_keeps_its_digits_on_any_device(backend, engine):
     # The mean so far, 2^23 + 0.5, is no float32, and rounding it would move R2 by a fifth.
     t = 2.0**23 + np.arange(4)

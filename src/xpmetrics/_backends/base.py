@@ -130,6 +130,10 @@ class Backend:
     def detach(self, array: Array) -> Array:
         return array
 
+    def without_graph(self, array: Array) -> Array:
+        """`detach`, at no cost for an array that nothing differentiates."""
+        return array
+
     def full(self, shape: Shape, value: float) -> Array:
         return self.xp.full(shape, value, dtype=self.work_dtype, device=self.device)
 

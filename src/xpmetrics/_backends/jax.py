@@ -70,6 +70,9 @@ class JaxBackend(Backend):
     def to_numpy(self, array: Array) -> Array:
         return np.asarray(array)
 
+    def without_graph(self, array: Array) -> Array:
+        return array if self.has_values(array) else self.detach(array)
+
     def detach(self, array: Array) -> Array:
         return jax.lax.stop_gradient(array)
 

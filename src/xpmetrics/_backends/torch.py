@@ -94,6 +94,9 @@ class TorchBackend(Backend):
             return self.widen(fine if op == "fine" else (array.to(torch.int64) ^ fine).to(array))
         return super().read(op, array)
 
+    def without_graph(self, array: Array) -> Array:
+        return array.detach() if array.requires_grad or forward_ad._current_level >= 0 else array
+
     def detach(self, array: Array) -> Array:
         return array.detach()
 

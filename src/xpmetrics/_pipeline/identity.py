@@ -53,7 +53,7 @@ def _content(value: Any, within: tuple[Any, ...] = ()) -> Any:
         if str(value.__module__).startswith("xpmetrics."):
             return value.__name__
         read = map(value.__globals__.get, value.__code__.co_names)
-        parts = [value.__code__, value.__defaults__, value.__kwdefaults__]
+        parts: list[Any] = [value.__code__, value.__defaults__, value.__kwdefaults__]
         parts += [cell.cell_contents for cell in value.__closure__ or ()]
         parts += [number for number in read if isinstance(number, int | float)]
     elif isinstance(value, partial):

@@ -29,6 +29,9 @@ class Accumulator:
     {'rmse': 5.0, 'mae': 4.0}
     """
 
+    _state: Arrays  # Replaced, never written to, so accumulators may share it.
+    _moved_constants: Arrays
+
     def __init__(self, metrics: Metrics, **options: Any) -> None:
         self._suite, self._constants = Suite._with_arrays(metrics, options)
         self.reset()
@@ -63,8 +66,7 @@ class Accumulator:
 
     def reset(self) -> None:
         """Forget every batch, and with them their device and shape."""
-        self._state: Arrays = {}  # Replaced, never written to, so accumulators may share it.
-        self._moved_constants: Arrays = {}
+        self._state, self._moved_constants = {}, {}
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the state and of what it was made for, for `torch.save` or `np.savez`."""

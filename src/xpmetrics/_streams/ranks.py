@@ -25,11 +25,16 @@ def merge_ranks(accumulator: Accumulator, group: Any = None) -> Accumulator:
         )
     if not (dist.is_available() and dist.is_initialized()):
         return accumulator._holding(accumulator._state)
-    return merged_through(partial(_gather, group), accumulator)
+    return merged_through(partial(_gather, group), accumulator, "cpu")
 
 
-def merged_through(gather: Callable[[Any], list[Any]], accumulator: Accumulator) -> Accumulator:
-    """`gather` takes this rank's object and returns those of all ranks, in order."""
+def merged_through(
+    gather: Callable[[Any], list[Any]], accumulator: Accumulator, device: torch.device | str
+) -> Accumulator:
+    """`gather` takes this rank's object and returns those of all ranks, in order.
+
+    The result is on `device` if other ranks saw tensors and this one did not.
+    """
     suite, home = accumulator._suite, accumulator._home
     # Whole objects travel, because a rank that saw no batch knows no shapes. Every rank then
     # checks the same list, so all of them raise or none does.
@@ -44,7 +49,7 @@ def merged_through(gather: Callable[[Any], list[Any]], accumulator: Accumulator)
             "accumulator alike, and merge accumulators in the same order on every rank"
         )
     if home is NUMPY and not all(on_the_host):
-        home = backend_on("cpu")
+        home = backend_on(device)
     return accumulator._holding(reduce(suite.merge, states), home)
 
 

@@ -139,8 +139,7 @@ class Suite:
                 f"the state is on {home} but the batch is on {backend}; move the batch"
             )
         for name, array in arrays.items():
-            if backend.is_recorded(array):
-                arrays[name] = backend.detach(array)
+            arrays[name] = backend.without_graph(array)
         # Starting from zeros lets the first batch run the same compiled code as the others.
         state = placed(plan, state, home, backend) if state else backend.call(plan.empty, arrays)
         return backend.call(plan.update, state, arrays)

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 import torchmetrics
-from torchmetrics.utilities.data import apply_to_collection
+from torch.utils._pytree import tree_map_only
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
 from .._pipeline.request import Metrics
@@ -25,7 +25,7 @@ _SETTINGS = (
 )
 
 
-class Metric(torchmetrics.Metric):  # type: ignore[misc, unused-ignore]
+class Metric(torchmetrics.Metric):
     """`Accumulator(metrics, **options)` for `MetricCollection` and Lightning.
 
     As everywhere in torchmetrics, the prediction comes first. One metric computes a tensor and
@@ -122,7 +122,7 @@ class Metric(torchmetrics.Metric):  # type: ignore[misc, unused-ignore]
             messages = dist_sync_fn(message.to(self.device), group=group)
             return [pickle.loads(each.numpy(force=True).tobytes()) for each in messages]
 
-        self._accumulator = merged_through(gather, self._accumulator)
+        self._accumulator = merged_through(gather, self._accumulator, self.device)
 
     def _apply(self, fn: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         before = self.device
@@ -133,8 +133,8 @@ class Metric(torchmetrics.Metric):  # type: ignore[misc, unused-ignore]
 
     def _move_to_device(self) -> None:
         moved = self._accumulator._holding(self._accumulator._state, backend_on(self.device))
-        moved._constants = apply_to_collection(
-            moved._constants, torch.Tensor, lambda constant: constant.to(self.device)
+        moved._constants = tree_map_only(
+            torch.Tensor, lambda x: x.to(self.device), moved._constants
         )
         self._accumulator = moved
 
@@ -142,7 +142,7 @@ class Metric(torchmetrics.Metric):  # type: ignore[misc, unused-ignore]
         if self._is_persistent:
             destination[f"{prefix}accumulator"] = self._accumulator.state_dict()
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *others: Any) -> None:  # type: ignore[override, unused-ignore]
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *others: Any) -> None:
         if (saved := state_dict.pop(f"{prefix}accumulator", None)) is not None:
             self._accumulator.load_state_dict(saved)  # On the host, until a batch comes.
             self._count_a_batch()

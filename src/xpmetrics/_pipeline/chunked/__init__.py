@@ -47,9 +47,10 @@ def _by_slices(tasks: Tasks, builder: graphs.Builder, batch: Batch) -> graphs.Sc
     """Statistics merge along any axis, so the chunks stay as they are wherever they can."""
     each = tasks.statistics
     # Whole-array work on a stream sees whole samples, and any number of them.
-    whole = [axis for axis in batch.reduced if axis and each.reading.prepare]
+    needs_samples = each.reading.prepare or each.reading in tasks.plan.unmergeable
+    whole = [axis for axis in batch.reduced if axis and needs_samples]
     chunks = graphs.common_chunks(batch.shape, batch.operands, whole)
-    if each.reading in tasks.plan.unmergeable:
+    if each.reading in tasks.plan.unmergeable and 0 in batch.reduced:
         _refuse_split_slices(tasks, batch)
     split = [axis for axis, lengths in enumerate(chunks) if len(lengths) > 1]
     reduced = [axis for axis in split if axis in batch.reduced]
@@ -85,6 +86,7 @@ def _axes_of(batch: Batch) -> Batch:
 
 
 def _refuse_split_slices(tasks: Tasks, batch: Batch) -> None:
+    """Joining chunks along axis 0 could take any amount of memory, so it is left to the user."""
     chunks = graphs.common_chunks(batch.shape, batch.operands, [])
     if any(len(chunks[axis]) > 1 for axis in batch.reduced):
         label = tasks.plan.unmergeable[tasks.statistics.reading]
@@ -100,7 +102,9 @@ def _by_rows(tasks: Tasks, builder: graphs.Builder, arrays: Arrays) -> graphs.Sc
     streams = [arrays]
     if tasks.owner.reading.family.free_axes.get("y_true") == 0:  # Sets that are not paired.
         options = {name: x for name, x in arrays.items() if name not in _SIDES}
-        streams = [options | {side: arrays[side]} for side in _SIDES if side in arrays]
+        if missing := [side for side in _SIDES if side not in arrays]:
+            raise TypeError(f"{missing[0]} is None; pass an array")
+        streams = [options | {side: arrays[side]} for side in _SIDES]
     streams = [graphs.in_rows(stream, has_rows) for stream in streams]
     shape = _checked_shape(tasks, arrays)
     states = {
@@ -112,21 +116,20 @@ def _by_rows(tasks: Tasks, builder: graphs.Builder, arrays: Arrays) -> graphs.Sc
 
 def _checked_shape(tasks: Tasks, arrays: Arrays) -> Shape:
     """The shape of a score, from arrays that hold no data but meet the same checks."""
-    each, stand_ins = tasks.owner, {}
+    plan, each, stand_ins = tasks.plan, tasks.owner, {}
     for name, array in arrays.items():
         shape = [_ANY_LENGTH if math.isnan(length) else length for length in array.shape]
         stand_ins[name] = np.broadcast_to(np.zeros((), array.dtype), shape)
+    groups = each.reading.family.num_groups
     try:
         if isinstance(each, StatisticsPass):
             batch = each.arranged(NUMPY, stand_ins)
             has_obstacle = each.reading.family.stream_obstacle(batch)
-            if (
-                batch.shape[0] != _ANY_LENGTH
-                or has_obstacle
-                or each.reading in tasks.plan.unmergeable
-            ):
+            if batch.shape[0] != _ANY_LENGTH or has_obstacle or each.reading in plan.unmergeable:
                 raise graphs.unknown_sizes(next(n for n, x in arrays.items() if math.isnan(x.size)))
-        return tuple(NUMPY.call(each.compute, NUMPY.call(each.empty, stand_ins))[0].shape)
+            return batch._replace(reduced=batch.reduced + batch.averaged).summary_shape
+        NUMPY.call(each.empty, stand_ins)
     except ValueError as error:
         error.args = (str(error).replace(str(_ANY_LENGTH), "nan"),)  # As Dask shows it.
         raise
+    return () if groups is None else (groups,)

@@ -103,7 +103,7 @@ def rechunked(arrays: Arrays, chunks: Chunks) -> Arrays:
     """Each array in `chunks` along the axes that fit them, and whole along the others."""
 
     def fitted(array: Array) -> Array:
-        own = [(length,) for length in array.shape]
+        own: list[tuple[int, ...]] = [(length,) for length in array.shape]
         for axis, lengths in enumerate(chunks[: array.ndim]):
             if sum(lengths) == array.shape[axis]:
                 own[axis] = lengths

@@ -7,6 +7,7 @@ from typing import Any
 
 from ... import _engines
 from ..._backends import NUMPY, Backend, backend_of
+from ..._backends.base import Result
 from ..._engines.summaries import merge
 from ..._inputs.batch import Batch
 from ..._inputs.gate import read_arrays
@@ -59,7 +60,7 @@ class Tasks:
         step = partial(self.scorer.summarise_scores, onto=None, in_loop=self.in_loop)
         return self._read(axes, chunks, step)
 
-    def _read(self, axes: Batch, chunks: Arrays, step: Callable[[Batch], Any]) -> Any:
+    def _read(self, axes: Batch, chunks: Arrays, step: Callable[[Batch], Result]) -> Result:
         backend, operands = read_arrays(chunks, {})
         shape = tuple(operands["y_true"].shape)
         batch = axes._replace(backend=backend, operands=operands, shape=shape)
