@@ -65,9 +65,9 @@ INLINE Summary after(Stored onto, Index slices, Index cell, const Summary& summa
 
 // As many blocks share a multiprocessor as leave a thread the registers for what it holds.
 constexpr int HELD = sizeof(Totals) + 2 * sizeof(Chunk);
-constexpr int BLOCKS_AT_ONCE = HELD <= 150 ? 3 : HELD <= 256 ? 2 : 1;
+constexpr int RESIDENT = HELD <= 150 ? 3 : HELD <= 256 ? 2 : 1;
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE) read_parts(const Reading job) {
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) read_parts(const Reading job) {
   const unsigned blocks_per_part = gridDim.x / unsigned(job.parts);
   const Index part = blockIdx.x / blocks_per_part;
   Index slice = Index(blockIdx.x % blocks_per_part) * job.teams.count() + job.teams.team();

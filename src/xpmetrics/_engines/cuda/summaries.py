@@ -150,17 +150,17 @@ def summarise(terms: Terms, batch: Batch, onto: Array | None) -> Array | None:
     plan = _launches(terms, batch.shape, batch.reduced, layouts)
     aligned = zip(addresses, plan.alignments, strict=True)
     packed = sum(1 << i for i, (address, n) in enumerate(aligned) if n and address % n == 0)
-    reading = (*addresses, packed, *plan.reading)
+    reading = [*addresses, packed, *plan.reading]
 
     shape = (len(terms.reduction.rows), 2, *batch.summary_shape)
     summary, out = allocated(backend, shape)
-    ends = (earlier.address, earlier.stride, out)
+    ends = [earlier.address, earlier.stride, out]
     if plan.parts == 1:
         launch(backend, plan.source, "read_parts", plan.reading_blocks, THREADS, ends + reading)
         return summary
     # Held until both are queued. After that, only later work on this stream can reuse the memory.
     _partials, partials = allocated(backend, (plan.parts * math.prod(shape),))
-    reading, merging = (0, 0, partials, *reading), (*ends, partials, 1, *plan.merging)
+    reading, merging = [0, 0, partials, *reading], [*ends, partials, 1, *plan.merging]
     launch(backend, plan.source, "read_parts", plan.reading_blocks, THREADS, reading)
     launch(backend, plan.source, "merge_parts", plan.merging_blocks, THREADS, merging)
     return summary
