@@ -1,5 +1,8 @@
 """Error metrics for regression, forecasting and vision on NumPy, PyTorch, JAX and CuPy."""
 
+from ._analysis.intervals import bootstrap as bootstrap
+from ._analysis.intervals import compare as compare
+from ._analysis.report import describe as describe
 from ._metrics.custom import mean_metric as mean_metric
 from ._metrics.forecast import mase as mase
 from ._metrics.forecast import rmsse as rmsse
@@ -9,6 +12,12 @@ from ._metrics.normalised import nmse as nmse
 from ._metrics.normalised import nrmse as nrmse
 from ._metrics.normalised import pearson as pearson
 from ._metrics.normalised import r2 as r2
+from ._metrics.order import approx_error_quantile as approx_error_quantile
+from ._metrics.order import d2_absolute_error as d2_absolute_error
+from ._metrics.order import d2_pinball as d2_pinball
+from ._metrics.order import error_quantile as error_quantile
+from ._metrics.order import median_absolute_error as median_absolute_error
+from ._metrics.order import spearman as spearman
 from ._metrics.relative import mape as mape
 from ._metrics.relative import msle as msle
 from ._metrics.relative import rmse_log as rmse_log
@@ -28,6 +37,18 @@ from ._metrics.size import mse as mse
 from ._metrics.size import rmse as rmse
 from ._metrics.size import sse as sse
 from ._metrics.tweedie import tweedie_deviance as tweedie_deviance
+from ._metrics.vision.depth import depth_errors as depth_errors
+from ._metrics.vision.fidelity import luma as luma
+from ._metrics.vision.fidelity import psnr as psnr
+from ._metrics.vision.frechet import fid as fid
+from ._metrics.vision.motion import endpoint_error as endpoint_error
+from ._metrics.vision.motion import flow_outlier_rate as flow_outlier_rate
+from ._metrics.vision.motion import mpjpe as mpjpe
+from ._metrics.vision.perceptual import lpips as lpips
+from ._metrics.vision.structural import ms_ssim as ms_ssim
+from ._metrics.vision.structural import ssim as ssim
+from ._metrics.vision.texture import edge_error_share as edge_error_share
+from ._metrics.vision.texture import neighbor_correlation as neighbor_correlation
 from ._pipeline.calls import evaluate as evaluate
 from ._streams.accumulator import Accumulator as Accumulator
 from ._streams.suite import Suite as Suite

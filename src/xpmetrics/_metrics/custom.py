@@ -1,7 +1,6 @@
 """Metrics made from a user's own per-element formula."""
 
 import functools
-import hashlib
 import inspect
 import math
 import numbers
@@ -21,6 +20,7 @@ from .._inputs.family import Elementwise
 from .._inputs.options import check_choice
 from .._pipeline.calls import public_function
 from .._pipeline.definition import Definition, Recipe
+from .._pipeline.identity import described_formulas
 from .._typing import Array
 from .arithmetic import unless_nan
 
@@ -94,15 +94,10 @@ def _signature(formula: Formula) -> inspect.Signature:
 
 class _Custom(Definition):
     def fingerprint(self, options: Iterable[tuple[str, Any]]) -> str:
-        """A digest of the expression, which holds the present value of whatever the formula read.
-
-        It is the same in every process, so it also identifies a saved state.
-        """
+        """A digest of the expression, which holds the present values that the formula read."""
         score = self.configure(dict(options))[1].score
         assert isinstance(score, Symbol)
-        places = {node: place for place, node in enumerate(graph.walk([score.node]))}
-        steps = [(node.op, node.value, *map(places.get, node.args)) for node in places]
-        return hashlib.sha256(repr(steps).encode()).hexdigest()[:32]
+        return described_formulas([score.node])[0]
 
 
 def _recipe(name: str, formula: Formula, y_true: Symbol, y_pred: Symbol) -> Recipe:
@@ -118,15 +113,12 @@ def _recipe(name: str, formula: Formula, y_true: Symbol, y_pred: Symbol) -> Reci
     return Recipe(mean(unless_nan(y_true, y_pred, term)), untraced.tried, calls_user_code=True)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False)
 class _Untraced:
     """A formula as one step on real arrays, which an engine may hand over in any blocks."""
 
     name: str
     formula: Formula
-
-    def __repr__(self) -> str:
-        return self.name
 
     def __call__(self, backend: Backend, y_true: Array, y_pred: Array) -> Array:
         inputs = backend.xp.broadcast_arrays(y_true, y_pred)

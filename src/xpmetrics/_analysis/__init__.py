@@ -1,0 +1,1 @@
+"""Understanding a score: its confidence interval, a paired comparison, and a report."""

@@ -1,0 +1,94 @@
+"""What stands out in a report's numbers, in plain words."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+GAUSSIAN_RATIO = math.sqrt(math.pi / 2)  # Of RMSE to MAE.
+# Gaussian errors beyond this many RMSEs hold 3% of the squared error.
+OUTLIER_RMSES = 3
+_HEAVY_RATIO = 1.5  # Laplace errors have 1.41.
+_INFLATED_MAPE = 3  # Times the weighted MAPE.
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def percent(share: float) -> str:
+    return f"{number(float(f'{100 * share:.3g}'))}%" if math.isfinite(share) else str(share)
+
+
+def findings_in(values: Mapping[str, Any]) -> list[str]:
+    count, missing, infinite = values["count"], values["missing"], values["infinite"]
+    if not count:
+        return [
+            f"Nothing was scored: {'every value is NaN or masked' if missing else 'no values'}."
+        ]
+    if infinite:
+        found = [
+            f"{_several(infinite, 'value is', 'values are')} infinite, which leaves most scores "
+            "infinite or undefined. Mask such values to score the rest."
+        ]
+    elif values["max_error"] == 0:
+        found = ["Every prediction equals the truth."]
+    else:
+        found = [*_of_skill(values), *_of_shape(values), *_of_mape(values)]
+    if missing:
+        found.append(
+            f"{_several(missing, 'value is', 'values are')} NaN or masked "
+            f"({percent(missing / (count + missing))} of all); the scores describe the rest."
+        )
+    return found or ["Nothing stands out: the error is mostly spread, and no outliers dominate."]
+
+
+def _of_skill(values: Mapping[str, Any]) -> Iterator[str]:
+    r2 = values["r2"]
+    if r2 == -math.inf:
+        yield "The truth is constant, so R2 says nothing here. Use the RMSE or MAE."
+    elif r2 < -5e-3:  # Nearer zero, the prediction is the mean up to rounding.
+        yield (
+            f"This is worse than predicting the mean: R2 is {number(r2)}, so the RMSE is "
+            f"{number(math.sqrt(1 - r2))} times that of the truth's own mean."
+        )
+    elif r2 < 5e-3:
+        yield "This is about as good as predicting the mean: R2 is close to 0."
+
+
+def _of_shape(values: Mapping[str, Any]) -> Iterator[str]:
+    bias, rmse = values["bias"], values["rmse"]
+    if abs(bias) > values["error_std"]:
+        yield (
+            f"Most of the error is bias: predictions run {number(abs(bias))} too "
+            f"{'high' if bias > 0 else 'low'} on average. Without that offset the RMSE would fall "
+            f"from {number(rmse)} to {number(values['error_std'])}."
+        )
+    if values["outlier_share"] > 0.5:
+        yield (
+            f"A few outliers dominate: {percent(values['outlier_share'])} of the squared error "
+            f"comes from the {_several(values['outliers'], 'error', 'errors')} beyond "
+            f"{OUTLIER_RMSES} times the RMSE. The median error is "
+            f"{number(values['median_absolute_error'])}."
+        )
+    elif values["rmse_to_mae"] > _HEAVY_RATIO:
+        yield (
+            f"The errors are uneven in size: the RMSE is {values['rmse_to_mae']:.2f} times the "
+            f"MAE, where Gaussian errors give {GAUSSIAN_RATIO:.2f}. The quantiles say more than "
+            "either."
+        )
+
+
+def _of_mape(values: Mapping[str, Any]) -> Iterator[str]:
+    wmape = values["wmape"]
+    instead = f"wmape, which is {percent(wmape)} here, or " if math.isfinite(wmape) else ""
+    if zeros := values["missed_zeros"]:
+        yield (
+            f"MAPE is infinite because {_several(zeros, 'target is', 'targets are')} zero and "
+            f"predicted otherwise. Use {instead}the MAE."
+        )
+    elif values["mape"] > _INFLATED_MAPE * wmape:
+        yield f"MAPE is inflated by targets near zero. Use {instead}the MAE."
+
+
+def _several(count: int, one: str, many: str) -> str:
+    return f"{count:,} {one if count == 1 else many}"

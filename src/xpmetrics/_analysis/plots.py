@@ -1,0 +1,173 @@
+"""A report's figure. Many points are counted into cells first, so Matplotlib draws few things."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib import pyplot
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
+
+from .._backends import Backend
+from .._engines import terms_of
+from .._formula import symbolic as xp
+from .._formula.reduction import reduction_for
+from .._inputs.family import Family
+from .._typing import Array, Arrays
+
+_MOST_DOTS = 5_000
+_MOST_SAMPLED = 100_000  # Enough to choose a range by.
+_CELLS, _BARS, _MOST_PIXELS, _LEAST_SIDE = 128, 60, 1024, 16
+_BLOCK = 2**16
+_ERROR = "error (prediction - truth)"
+
+
+class _Bins(NamedTuple):
+    start: float
+    width: float
+    number: int
+
+    @property
+    def edges(self) -> Array:
+        return self.start + self.width * np.arange(self.number + 1)
+
+    def of(self, values: Array) -> Array:
+        return np.minimum((values - self.start) / self.width, self.number - 1).astype(np.intp)
+
+
+def _bins(low: float, high: float, most: int, sample: Array) -> _Bins:
+    """Whole numbers get bins of a whole width, since any other would show stripes."""
+    if np.array_equal(sample, np.round(sample)) and max(-low, high) < 2**50:
+        low, high = math.floor(low), math.ceil(high)
+        width = math.ceil((high - low + 1) / most)
+        return _Bins(low - 0.5, width, (high - low) // width + 1)
+    margin = 0 if high - low > 1e-12 * abs(low) else abs(low) / 100
+    return _Bins(low - margin, (high - low + 2 * margin) / most, most)
+
+
+def _sample(values: Array) -> Array:
+    if len(values) <= _MOST_SAMPLED:
+        return values
+    return values[np.random.default_rng(0).integers(len(values), size=_MOST_SAMPLED)]
+
+
+@dataclass(frozen=True)
+class _Points:
+    """Truth, prediction and error in the widest float, then whether they can be drawn."""
+
+    family: Family
+
+    def __call__(self, backend: Backend, arrays: Arrays) -> list[Array]:
+        batch = self.family.arrange(backend, arrays)
+        terms = terms_of(reduction_for([], self.family.keep), batch)
+        y_true, y_pred = xp.operand("y_true"), xp.operand("y_pred")
+        values = [terms.exact(term.node).high for term in (y_true, y_pred, y_pred - y_true)]
+        return xp.program(*values, terms.keep & xp.isfinite(values[2])).run(
+            backend.functions, lambda read: backend.read(read.op, batch.operands[read.value])
+        )
+
+
+def figure_of(
+    backend: Backend, arrays: Arrays, family: Family, truth: str, prediction: str
+) -> Figure:
+    *values, shown = (
+        np.asarray(backend.to_numpy(x)) for x in backend.call(_Points(family), arrays)
+    )
+    if not shown.any():
+        raise ValueError("there is nothing to plot: no scored value is finite")
+    y_true, y_pred, error = (
+        np.asarray(x.ravel() if shown.all() else x[shown], np.float64) for x in values
+    )
+    # The last two neighbouring axes that are long are an image's, in every usual layout.
+    rows = [at for at in range(shown.ndim - 1) if min(shown.shape[at : at + 2]) >= _LEAST_SIDE]
+    grid, size = ((2, 2), (10, 8)) if rows else ((1, 3), (13, 4))
+    figure = pyplot.figure(figsize=size, layout="constrained")
+    panels = np.ravel(figure.subplots(*grid))
+
+    _cloud(panels[0], y_true, y_pred)
+    panels[0].axline((y_true[0], y_true[0]), slope=1, color="C3", linewidth=1)
+    _label(panels[0], "Prediction against truth", truth, prediction)
+    _cloud(panels[1], y_pred, error)
+    panels[1].axhline(0, color="C3", linewidth=1)
+    _label(panels[1], "Residuals", prediction, _ERROR)
+    _distribution(panels[2], error)
+    if rows:
+        _map(panels[3], np.where(shown, values[2], 0), shown, rows[-1])
+    return figure
+
+
+def _label(axes: Axes, title: str, across: str, up: str) -> None:
+    axes.set_title(title)
+    axes.set_xlabel(across, parse_math=False, usetex=False)
+    axes.set_ylabel(up, parse_math=False, usetex=False)
+
+
+def _cloud(axes: Axes, x: Array, y: Array) -> None:
+    if len(x) <= _MOST_DOTS:
+        axes.scatter(x, y, s=14, alpha=min(0.8, 12 / math.sqrt(len(x))), linewidths=0)
+        return
+    across, up = (_bins(v.min(), v.max(), _CELLS, _sample(v)) for v in (x, y))
+    counts = np.zeros(up.number * across.number)
+    for block in (slice(start, start + _BLOCK) for start in range(0, len(x), _BLOCK)):
+        cells = up.of(y[block]) * across.number + across.of(x[block])
+        counts += np.bincount(cells, minlength=len(counts))
+    # On a log scale a lone outlier still shows, and an empty cell does not.
+    norm = LogNorm(1, max(10, counts.max()))
+    mesh = axes.pcolormesh(
+        across.edges, up.edges, counts.reshape(up.number, -1), norm=norm, rasterized=True
+    )
+    axes.use_sticky_edges = False
+    axes.figure.colorbar(mesh, ax=axes, label="values")
+
+
+def _distribution(axes: Axes, error: Array) -> None:
+    sample = _sample(error)
+    low, high = np.quantile(sample, [0.01, 0.99], method="inverted_cdf")
+    reach = (high - low) / 2 or math.inf  # A few outliers must not squeeze the rest into one bar.
+    low, high = max(low - reach, error.min()), min(high + reach, error.max())
+    bins = _bins(low, high, min(_BARS, max(5, math.isqrt(2 * len(error)))), sample)
+    counts, edges = np.histogram(error, bins.number, (bins.start, max(high, bins.edges[-1])))
+    axes.stairs(counts, edges, fill=True, alpha=0.7)
+    axes.axvline(0, color="C3", linewidth=1)
+    if (spread := error.std()) > 0:
+        x = np.linspace(edges[0], edges[-1], 200)
+        density = np.exp(-(((x - error.mean()) / spread) ** 2) / 2) / (spread * math.sqrt(math.tau))
+        label = "Gaussian of equal bias and spread"
+        axes.plot(x, density * bins.width * len(error), color="C1", label=label)
+        axes.set_ylim(top=1.12 * axes.get_ylim()[1])
+        axes.legend(loc="upper center", fontsize="small", framealpha=1)
+    beyond = len(error) - counts.sum()
+    title = "Distribution of errors" + (f" ({beyond:,} out of view)" if beyond else "")
+    _label(axes, title, _ERROR, "values")
+
+
+def _map(axes: Axes, error: Array, shown: Array, rows: int) -> None:
+    """The RMSE at each place, over channels, images and, in a large map, nearby pixels."""
+    height, width = shown.shape[rows : rows + 2]
+    others = tuple(axis for axis in range(shown.ndim) if axis not in (rows, rows + 1))
+
+    def per_pixel(array: Array) -> Array:
+        array = array.sum(others, dtype=np.float64)
+        for axis, length in enumerate(array.shape):
+            starts = np.arange(0, length, math.ceil(length / _MOST_PIXELS))
+            array = np.add.reduceat(array, starts, axis)
+        return array
+
+    rmse = np.sqrt(
+        per_pixel(np.square(error, dtype=np.float64)) / np.ma.masked_equal(per_pixel(shown), 0)
+    )
+    top = np.quantile(rmse.compressed(), 0.995) or rmse.max() or 1
+    image = axes.imshow(
+        rmse,
+        cmap=pyplot.colormaps["magma"].with_extremes(bad="0.8"),
+        vmin=0,
+        vmax=top,
+        extent=(-0.5, width - 0.5, height - 0.5, -0.5),
+        aspect="equal" if 1 / 4 <= height / width <= 4 else "auto",
+    )
+    axes.figure.colorbar(
+        image, ax=axes, label="RMSE", extend="max" if top < rmse.max() else "neither"
+    )
+    _label(axes, "Error map", f"axis {rows + 1}", f"axis {rows}")

@@ -1,0 +1,55 @@
+"""What is resampled: one pass over the data, for one prediction or for two."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .._backends.base import Uncached
+from .._inputs.batch import Batch
+from .._pipeline.order import HistogramPass
+from .._pipeline.passes import StatisticsPass
+from .._pipeline.plan import Plan
+from .._typing import Array, Arrays, Axes
+
+
+class Subject(NamedTuple):
+    plan: Plan
+    source: StatisticsPass
+    sides: Sequence[Arrays]  # The call's arrays, once for each prediction.
+    batch: Batch  # The first of them, arranged.
+
+    @property
+    def pools_a_histogram(self) -> bool:
+        return isinstance(self.source, HistogramPass) and 0 in self.batch.reduced
+
+    @property
+    def has_statistics(self) -> bool:
+        """Whether each sample has statistics of its own, and they are not bulkier than it is."""
+        shape, reduced = self.batch.shape, self.batch.reduced
+        if self.pools_a_histogram:
+            elements = math.prod(shape[axis] for axis in reduced if axis)
+            return elements >= len(self.source.scorer.reduction.rows)
+        return 0 not in reduced or self.source.reading not in self.plan.unmergeable
+
+    def measure(self, function: Callable[..., Array], argument: Array) -> Array:
+        """`function(backend, side, argument)` of each side, stacked on the host in float64."""
+        backend = self.batch.backend
+        function = Uncached(function) if self.plan.calls_user_code else function
+        found = [backend.to_numpy(backend.call(function, side, argument)) for side in self.sides]
+        return np.asarray(found[0][None] if len(found) == 1 else found, np.float64)
+
+
+def with_second_axis(batch: Batch, operands: Arrays, first: int, second: int) -> Batch:
+    """A batch of `operands`, whose axis 0 plays the part of that of `batch` and axis 1 is kept."""
+
+    def moved(axes: Axes) -> Axes:
+        return tuple(axis + (axis > 0) for axis in axes)
+
+    return batch._replace(
+        operands=operands,
+        shape=(first, second, *batch.shape[1:]),
+        reduced=moved(batch.reduced),
+        averaged=moved(batch.averaged),
+    )

@@ -1,0 +1,100 @@
+"""The samples' statistics in a form that merges by addition, so that resampling is a product."""
+
+from functools import partial
+from itertools import pairwise, product
+
+import numpy as np
+
+from .._formula.reduction import Reduction
+from .._typing import Array
+
+# A resample misses all of this many samples with a chance below exp(-48).
+_CANDIDATES = 48
+# A variance below this share of the squares that it was taken from is their rounding.
+_ROUNDING = 1e-12
+# For larger products BLAS starts threads of its own, which stall beside ours or on a busy machine.
+_LARGEST_PRODUCT, _WIDEST_TILE = 2**18, 128
+
+
+class Sums:
+    """A summary of shape (statistics, 2, entries, *cells), with each group's entries in a run.
+
+    `values` has the shape (entries, *cells, statistics). Its centres and co-moments have become
+    plain sums about one centre for each group and cell, and its maxima are -inf where empty.
+    """
+
+    def __init__(self, reduction: Reduction, summary: Array, starts: Array) -> None:
+        self.reduction = reduction
+        self.groups = [slice(*ends) for ends in pairwise([*starts, summary.shape[2]])]
+        first_centre = reduction.additive_rows + len(reduction.comoments)
+        self._first_max = first_centre + len(reduction.centred)
+        self._centres = range(first_centre, self._first_max)
+        # The row of each co-moment, and those of its two centres.
+        self._comoments = [
+            (row, self._centres[i], self._centres[j])
+            for row, (i, j) in enumerate(reduction.comoments, reduction.additive_rows)
+        ]
+
+        self.values = np.empty((*summary.shape[2:], len(summary)))
+        rows = np.add(summary[:, 0], summary[:, 1], out=np.moveaxis(self.values, -1, 0))
+        weight, scored = rows[0], rows[0] > 0
+        for row in self._centres:
+            high, low = summary[row]
+            for group in self.groups:
+                rows[row, group] = (high[group] - _median(high[group], scored[group])) + low[group]
+            rows[row, ~scored] = 0
+        for row, first, second in self._comoments:
+            rows[row] += weight * rows[first] * rows[second]
+        rows[first_centre : self._first_max] *= weight
+        rows[self._first_max :, ~scored] = -np.inf
+
+        peaks = self.values[..., self._first_max :]
+        self._highest = [
+            group.start + np.argsort(peaks[group], axis=0)[-_CANDIDATES:] for group in self.groups
+        ]
+        self._peaks = [*map(partial(np.take_along_axis, peaks, axis=0), self._highest)]
+
+    def totals(self, counts: Array) -> Array:
+        """The `values` of each group, for each row of `counts`, which has a column per entry."""
+        totals = weighted_sums(counts, self.values, self.groups)
+        if self._first_max < len(self.reduction.rows):
+            for place, (highest, peaks) in enumerate(zip(self._highest, self._peaks, strict=True)):
+                drawn = np.where(counts[:, highest] > 0, peaks, -np.inf)
+                totals[:, place, ..., self._first_max :] = drawn.max(axis=1)
+        return totals
+
+    def nudged(self, totals: Array, entries: slice, step: float) -> Array:
+        """`totals`, one per entry, with that entry counted `step` times more."""
+        nudged = totals + step * self.values[entries]
+        nudged[..., self._first_max :] = totals[..., self._first_max :]
+        return nudged
+
+    def summary(self, totals: Array) -> Array:
+        """The summary of totals. No score reads the centres themselves, so they stay as sums."""
+        summary = np.zeros((totals.shape[-1], 2, *totals.shape[:-1]))
+        summary[:, 0] = sums = np.moveaxis(totals, -1, 0)
+        for row, first, second in self._comoments:
+            moment = sums[row] - sums[first] / sums[0] * sums[second]
+            is_rounding = first == second and moment < _ROUNDING * sums[row]
+            summary[row, 0] = np.where(is_rounding, 0, moment)
+        return summary
+
+
+def weighted_sums(counts: Array, values: Array, groups: list[slice]) -> Array:
+    """Sums over each group's entries, of shape (rows of `counts`, groups, *values.shape[1:])."""
+    matrix = values.reshape(len(values), -1)
+    sums = np.zeros((len(counts), len(groups), matrix.shape[1]))
+    width = min(matrix.shape[1], _WIDEST_TILE)
+    height = _LARGEST_PRODUCT // (len(counts) * width)
+    for (place, group), left in product(enumerate(groups), range(0, matrix.shape[1], width)):
+        columns = slice(left, left + width)
+        for top in range(group.start, group.stop, height):
+            rows = slice(top, min(top + height, group.stop))
+            sums[:, place, columns] += counts[:, rows] @ matrix[rows, columns]
+    return sums.reshape(*sums.shape[:2], *values.shape[1:])
+
+
+def _median(values: Array, scored: Array) -> Array:
+    """Unlike the mean, it is still amid the data in a resample that misses an outlier."""
+    middle = np.count_nonzero(scored, axis=0, keepdims=True) // 2
+    return np.take_along_axis(np.sort(np.where(scored, values, np.inf), axis=0), middle, axis=0)
