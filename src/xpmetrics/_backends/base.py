@@ -33,6 +33,7 @@ class Backend:
     fused_engine: str | None = None  # "compiled" or "cuda", if one can read this device's memory.
     runs_blocks_in_threads = False
     branches_freely = False  # Whether reading a value costs no wait and breaks no trace.
+    prefers_scatter = False  # Whether `scatter` goes in order, and far faster than a sort.
     sums_together = False  # Whether `sums` beats summing each term as soon as it is made.
     is_chunked = False  # Its arrays are lazy grids of the arrays of another backend.
 
@@ -171,6 +172,10 @@ class Backend:
         """Undoes `take_along_rows(..., order)`."""
         return self.take_along_rows(array, self.argsort(order, stable=False))
 
+    def scatter(self, kind: str, array: Array, cells: Array, count: int) -> Array:
+        """The "sum" or "max" of the elements in each of `count` cells. Later cells are dropped."""
+        raise NotImplementedError
+
     def running_sum(self, array: Array) -> Array:
         """The sums of the first none, one, ... and all of the elements."""
         return self.xp.cumulative_sum(array, axis=-1, dtype=array.dtype, include_initial=True)
@@ -196,6 +201,10 @@ class Backend:
     def matmul(self, first: Array, second: Array) -> Array:
         """The product of arrays of the widest float, at its full precision."""
         return first @ second
+
+    def cholesky(self, matrix: Array) -> Array | None:
+        """The lower factor; None if there is none, or if a caller could not branch on that."""
+        return None
 
     def correlate(self, array: Array, taps: tuple[float, ...], axes: Sequence[int]) -> Array:
         """The sums, weighted by symmetric `taps` along the last `axes`, over every whole window."""

@@ -80,6 +80,12 @@ class NumPyBackend(Backend):
     def max(self, array: Array, axes: int) -> Array:
         return np.maximum.reduce(array, tuple(range(-axes, 0)))
 
+    def cholesky(self, matrix: Array) -> Array | None:
+        try:
+            return np.linalg.cholesky(matrix)
+        except np.linalg.LinAlgError:
+            return None
+
     def where(self, condition: Array, chosen: Array, other: Array) -> Array:
         if type(condition) is np.bool_:  # Ten times faster, and a finish is mostly scalars.
             return self.lift(chosen if condition else other)

@@ -85,6 +85,12 @@ class TorchBackend(Backend):
     def to_saved(self, array: Array) -> Any:
         return array.to("cpu", copy=True)
 
+    def cholesky(self, matrix: Array) -> Array | None:
+        if not self.has_values(matrix):
+            return None
+        factor, failures = torch.linalg.cholesky_ex(matrix)
+        return None if failures.any() else factor
+
     def correlate(self, array: Array, taps: tuple[float, ...], axes: Sequence[int]) -> Array:
         return Correlation.apply(array, taps, axes)
 

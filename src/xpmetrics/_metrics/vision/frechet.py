@@ -27,6 +27,8 @@ _COLUMNS = reduction_for([variance(_FEATURES)])  # Its first row is the count, i
 _DEVIATION = (_FEATURES - xp.operand("mean")) - xp.operand("rest of mean")
 # Rows per matrix product: enough to run at full speed, and few enough to keep memory flat.
 _ROWS = 2048
+# How many roundings of the largest eigenvalue an eigenvalue of zero may come out as.
+_NOISE = 4
 
 
 class _Moments(NamedTuple):
@@ -85,11 +87,17 @@ def _factor(backend: Backend, covariance: Array, count: Array) -> Array:
     directions of features that are merely small.
     """
     arrays, size = backend.xp, covariance.shape[-1]
+    eps, places = float(arrays.finfo(backend.work_dtype).eps), backend.arange(size)
     scale = backend.sqrt(arrays.linalg.diagonal(covariance))[..., None]
     divisor = backend.where(scale > 0, scale, 1.0)
-    values, vectors = arrays.linalg.eigh(covariance / divisor / divisor.mT)
-    within_rank = backend.widen(size - backend.arange(size)) < count[..., None]
-    above_noise = values > float(arrays.finfo(backend.work_dtype).eps) * values[..., -1:]
+    correlation = covariance / divisor / divisor.mT
+    # Far cheaper, and as good when every feature that varies is clearly independent of the others.
+    lower = backend.cholesky(backend.where(places[:, None] == places, 1.0, correlation))
+    if lower is not None and arrays.all(arrays.linalg.diagonal(lower) > eps**0.25):
+        return scale * lower
+    values, vectors = arrays.linalg.eigh(correlation)
+    within_rank = backend.widen(size - places) < count[..., None]
+    above_noise = values > _NOISE * eps * values[..., -1:]
     roots = backend.sqrt(backend.where(within_rank & above_noise, values, 0.0))
     return scale * vectors * roots[..., None, :]
 

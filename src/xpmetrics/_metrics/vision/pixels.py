@@ -18,6 +18,8 @@ from ..._typing import Array, Arrays
 SIDES = ("y_true", "y_pred")
 TRUE, PRED = map(xp.operand, SIDES)
 
+_BLOCKS_AT_ONCE = 32
+
 
 def components(side: str) -> list[Symbol]:
     """The operands that `split_channels` makes of one."""
@@ -77,12 +79,23 @@ def per_image(batch: Batch, measure: Callable[[Batch], Arrays]) -> Batch:
     backend, ids = batch.backend, batch.operands.get("group_ids")
     kept = {n: x for n, x in batch.operands.items() if n in ("sample_weight", "group_ids")}
     if ids is None or ids.shape[C:] == (1, 1, 1, 1):
-        found = measure(alone(batch))
+        found = _in_pieces(alone(batch), measure)
     else:  # Each group is measured as if the others were masked, and they are laid along W.
-        parts = [measure(alone(one_group(batch, group))) for group in range(batch.num_groups or 0)]
+        each = (alone(one_group(batch, group)) for group in range(batch.num_groups or 0))
+        parts = [_in_pieces(images, measure) for images in each]
         found = joined(backend, parts, axis=-1)
         kept["group_ids"] = backend.arange(len(parts))[(*[None] * (ids.ndim - 1), ...)]
     return batch._replace(operands=found | kept, shape=tuple(found["weights"].shape))
+
+
+def _in_pieces(images: Batch, measure: Callable[[Batch], Arrays]) -> Arrays:
+    """A few images at a time, so that temporaries do not grow with the batch."""
+    block = images.backend.block_size([*images.operands.values()])
+    axis = next((axis for axis in images.sliced if images.shape[axis] > 1), None)
+    if block is None or axis is None or images.size <= _BLOCKS_AT_ONCE * block:
+        return measure(images)
+    pieces = images.split(axis, max(1, images.shape[axis] * _BLOCKS_AT_ONCE * block // images.size))
+    return joined(images.backend, [_in_pieces(piece, measure) for piece in pieces], axis)
 
 
 def joined(backend: Backend, parts: Sequence[Arrays], axis: int) -> Arrays:

@@ -10,7 +10,7 @@ from ..._formula import symbolic as xp
 from ..._formula.statistics import WEIGHT, mean, total
 from ..._formula.terms import HIDDEN
 from ..._inputs.batch import Batch
-from ..._inputs.images import WITHIN_IMAGE, C, ImageOptions, Images
+from ..._inputs.images import WITHIN_IMAGE, C, ImageOptions, Images, ReducedOptions
 from ..._inputs.options import check_choice, check_fraction
 from ..._pipeline.calls import metric
 from ..._pipeline.definition import recipe
@@ -55,7 +55,8 @@ def neighbor_correlation(
     y_pred: ArrayLike,
     *,
     along: str = "W",
-    **options: Unpack[ImageOptions],
+    layout: str | None = None,
+    **options: Unpack[ReducedOptions],
 ) -> Array:
     """How alike the errors of adjacent pixels are: 0 for white noise, 1 for a shift in level.
 
@@ -66,7 +67,7 @@ def neighbor_correlation(
     - Unit: none
     - Best: none
     """
-    check_choice("along", along, ("W", "H", "D"))
+    check_choice("along", along, [letter for letter in "DHW" if letter in (layout or "HW")])
     pixels_per_pair = xp.operand("pixels") / xp.operand("weights")
     square = total(xp.operand("square") * pixels_per_pair) / total(pixels_per_pair)
     score = mean(xp.operand("product")) / xp.where(square == 0, 1, square)

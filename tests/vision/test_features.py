@@ -1,0 +1,182 @@
+"""FID and LPIPS, on features from anywhere."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import xpmetrics as xpm
+from tests.vision import reference
+
+pytestmark = pytest.mark.needs("scipy")
+
+
+def features(backend, rng, rows, width=12, offset=0.0):
+    mixing = rng.standard_normal((width, width)) * np.logspace(0, -2, width)
+    return backend.stored(rng.standard_normal((rows, width)) @ mixing + offset)
+
+
+def assert_fid(backend, score, expected, real, generated):
+    traces = real.var(0, ddof=1).sum() + generated.var(0, ddof=1).sum()
+    backend.assert_close(score, expected, scale=traces, tolerance=1e-8 if backend.float64 else 2e-4)
+
+
+def test_fid_against_the_matrix_root(backend, engine, rng):
+    real, generated = (
+        features(backend, rng, 2500, offset=1e3),
+        features(backend, rng, 70, offset=1e3),
+    )
+    score = xpm.fid(backend.asarray(real), backend.asarray(generated))
+    assert_fid(backend, score, reference.fid(real, generated), real, generated)
+
+
+@pytest.mark.parametrize("kind", ["few samples", "repeated samples", "dependent features"])
+def test_fid_at_low_rank(backend, kind, rng):
+    real = backend.stored(rng.standard_normal((200, 48)))
+    generated = {
+        "few samples": real[:6] * 2,
+        "repeated samples": np.tile(real[:5], (40, 1)),
+        "dependent features": np.concatenate([np.tile(real[:, :4], 11), 0 * real[:, :4]], axis=1),
+    }[kind]
+    score = xpm.fid(backend.asarray(real), backend.asarray(generated))
+    assert_fid(backend, score, reference.fid_of_few(real, generated), real, generated)
+
+
+def test_fid_of_six_samples_against_themselves(backend, rng):
+    real = features(backend, rng, 6, 48)
+    score = xpm.fid(backend.asarray(real), backend.asarray(real))
+    assert float(score) >= 0
+    assert_fid(backend, score, 0, real, real)
+
+
+def test_fid_of_bad_or_too_few_values_is_nan(backend, rng):
+    real = features(backend, rng, 9, 3)
+    for bad in (real * [1, np.nan, 1], real * [np.inf, 1, 1], real[:1], real[:0]):
+        backend.assert_close(xpm.fid(backend.asarray(real), backend.asarray(bad)), np.nan)
+
+
+def test_fid_streams_each_side_alone_from_a_saved_state(backend, rng):
+    real, generated = features(backend, rng, 60, offset=1e3), features(backend, rng, 45, offset=1e3)
+    first, second, epoch = (xpm.Accumulator("fid") for _ in range(3))
+    for rows in np.split(real, 3):
+        first.update(backend.asarray(rows), None)
+    epoch.load_state_dict(first.state_dict())
+    padded = np.concatenate([generated, np.full((15, 12), np.nan)])
+    for accumulator, rows in zip((epoch, second, second), np.split(padded, 3), strict=True):
+        accumulator.update(
+            None, backend.asarray(rows), mask=backend.asarray(np.isfinite(rows[:, 0]))
+        )
+    epoch.merge(second)
+    assert_fid(backend, epoch.compute()["fid"], reference.fid(real, generated), real, generated)
+    backend.assert_close(first.compute()["fid"], np.nan)
+
+
+def test_fid_per_group(backend, rng):
+    real, generated, ids = (
+        features(backend, rng, 60, 4),
+        features(backend, rng, 60, 4),
+        np.arange(60) % 3 - 1,
+    )
+    accumulator = xpm.Accumulator("fid", num_groups=2)
+    for part in zip(*(np.split(x, 2) for x in (real, generated, ids)), strict=True):
+        accumulator.update(*map(backend.asarray, part[:2]), group_ids=backend.asarray(part[2]))
+    expected = [reference.fid(real[ids == group], generated[ids == group]) for group in range(2)]
+    assert_fid(backend, accumulator.compute()["fid"], expected, real, generated)
+
+
+def test_fid_drops_rows_with_a_masked_feature(rng):
+    real, generated = rng.random((2, 20, 3), np.float32)
+    score = xpm.fid(np.ma.array(real, mask=np.arange(60) == 1), generated)
+    assert score.dtype == np.float32
+    assert score == pytest.approx(reference.fid(real[1:].astype(float), generated.astype(float)))
+
+
+@pytest.mark.backends("torch", "jax", float64=True)
+def test_fid_gradient(backend, rng):
+    real, generated, direction = (features(backend, rng, 20, 4) for _ in range(3))
+    score = backend.jit(lambda x: xpm.fid(backend_real, x))
+    backend_real = backend.asarray(real)
+    gradient = backend.to_numpy(backend.grad(score)(backend.asarray(generated)))
+    slope = reference.central_difference(partial(reference.fid, real), generated, direction)
+    assert np.sum(gradient * direction) == pytest.approx(slope, rel=1e-5)
+
+
+def layers(backend, rng):
+    """Truth, prediction, masks and weights of two layers for three images."""
+    shapes = [(3, 5, 6, 7), (3, 9, 3, 2)]
+    true, pred = ([backend.stored(rng.random(shape)) for shape in shapes] for _ in range(2))
+    true[0][:, :, 0, 0] = pred[0][:, :, 0, :2] = 0  # As after a ReLU.
+    keeps = [np.ones((3, *shape[2:]), bool) for shape in shapes]
+    for layer, keep in zip(pred, keeps, strict=True):
+        layer[1, :, -1], keep[1, -1] = np.nan, False
+    return true, pred, keeps, [backend.stored(rng.random(shape[1])) for shape in shapes]
+
+
+def each_lpips(true, pred, keeps, weights):
+    images = zip(*(zip(*x, strict=True) for x in (true, pred, keeps)), strict=True)
+    return np.array([reference.lpips(*image, weights) for image in images])
+
+
+def on_device(backend, *lists):
+    return [[*map(backend.asarray, arrays)] for arrays in lists]
+
+
+def test_lpips(backend, engine, rng):
+    data = layers(backend, rng)
+    true, pred, keeps, weights = on_device(backend, *data)
+    scores = xpm.lpips(
+        true, pred, layout="NCHW", mask=keeps, channel_weights=weights, reduction="none"
+    )
+    backend.assert_close(scores, each_lpips(*data))
+
+
+def test_lpips_streams_with_constant_weights(backend, rng):
+    *data, weights = layers(backend, rng)
+    learned = partial(xpm.lpips, channel_weights=[w.reshape(1, -1, 1, 1) for w in weights])
+    accumulator = xpm.Accumulator({"learned": learned, "plain": "lpips"}, layout="NCHW")
+    for image in range(3):
+        true, pred, keeps = on_device(backend, *([x[[image]] for x in each] for each in data))
+        accumulator.update(true, pred, mask=keeps, sample_weight=[image + 1.0])
+    for label, used in (("learned", weights), ("plain", [*map(np.ones_like, weights)])):
+        expected = np.average(each_lpips(*data, used), weights=[1, 2, 3])
+        backend.assert_close(accumulator.compute()[label], expected)
+
+
+@pytest.mark.backends("numpy")
+def test_lpips_of_masked_arrays_in_groups(backend, rng):
+    true, pred, _, weights = data = layers(backend, rng)
+    options = {"channel_weights": weights, "group_ids": [1, 0, 7], "num_groups": 2}
+    scores = xpm.lpips(true, [*map(np.ma.masked_invalid, pred)], layout="NCHW", **options)
+    backend.assert_close(scores, each_lpips(*data)[[1, 0]])
+
+
+@pytest.mark.backends("torch", "jax", float64=True)
+def test_lpips_gradient(backend, rng):
+    data = layers(backend, rng)
+    true, pred, keeps, weights = on_device(backend, *data)
+    direction = rng.standard_normal(pred[0].shape) * (data[1][0] > 0)
+
+    def score(first):
+        return xpm.lpips(true, [first, pred[1]], layout="NCHW", mask=keeps, channel_weights=weights)
+
+    def expected(first):
+        return each_lpips(data[0], [first, data[1][1]], *data[2:]).mean()
+
+    gradient = backend.to_numpy(backend.grad(backend.jit(score))(pred[0]))
+    slope = reference.central_difference(expected, data[1][0], direction)
+    assert np.sum(gradient * direction) == pytest.approx(slope, rel=1e-6)
+
+
+@pytest.mark.backends("numpy")
+@pytest.mark.needs("dask")
+def test_dask(backend, rng):
+    import dask.array as da
+
+    real, generated = features(backend, rng, 50), features(backend, rng, 33)
+    score = xpm.fid(da.from_array(real, chunks=(20, 5)), da.from_array(generated, chunks=9))
+    assert_fid(backend, score.compute(), reference.fid(real, generated), real, generated)
+
+    *data, weights = layers(backend, rng)
+    true, pred, keeps = ([da.from_array(x, chunks=2) for x in each] for each in data)
+    score = xpm.lpips(true, pred, layout="NCHW", mask=keeps, channel_weights=weights)
+    backend.assert_close(score.compute(), each_lpips(*data, weights).mean())
