@@ -9,6 +9,7 @@ import numpy as np
 from .._backends import Backend
 from .._inputs.gate import read_arrays
 from .._inputs.options import check_integer, check_number
+from .._inputs.shapes import flat_column
 from .._pipeline.passes import Pass, StatisticsPass
 from .._pipeline.plan import Plan, plan_for
 from .._pipeline.request import Metrics, read_request
@@ -139,9 +140,11 @@ def _read(
     for y_pred in predictions.values():
         backend, arrays = plan.read({**shared, "y_pred": y_pred}, backend)
         sides.append({name: backend.detach(array) for name, array in arrays.items()})
-    if len({np.prod(side["y_pred"].shape) for side in sides if "y_pred" in side}) > 1:
-        a, b = (tuple(side["y_pred"].shape) for side in sides)
-        raise ValueError(f"y_pred_a has shape {a} but y_pred_b has {b}; both need that of y_true")
+    shapes = [tuple(flat_column(side["y_pred"]).shape) for side in sides if "y_pred" in side]
+    if len(set(shapes)) > 1:
+        raise ValueError(
+            f"y_pred_a has shape {shapes[0]} but y_pred_b has {shapes[1]}; both need that of y_true"
+        )
     return backend, sides
 
 
@@ -176,4 +179,5 @@ def _result(backend: Backend, estimate: Array, limits: Array) -> list[Array]:
         np.where(finite, np.fmax(high, value), value),
         np.where(finite, p_value, np.nan),
     ]
-    return [estimate, *(backend.from_numpy(x.astype(value.dtype))[()] for x in parts)]
+    moved = [backend.from_numpy(part.astype(value.dtype)) for part in parts]
+    return [estimate, *(array if array.ndim else array[()] for array in moved)]

@@ -26,7 +26,7 @@ class Resampled(NamedTuple):
     errors: Array
 
 
-def contrast(scores: Sequence[Array]) -> Array:
+def contrast(scores: Sequence[Array] | Array) -> Array:
     """The score of one prediction, or that of the second less that of the first."""
     return scores[0] if len(scores) == 1 else scores[1] - scores[0]
 
@@ -35,7 +35,8 @@ def limits(resampled: Resampled, confidence: float) -> Array:
     """Low, high and the p-value of zero, on a new last axis that replaces the resamples."""
     found = np.empty((*resampled.scores.shape[1:], 3))
     for cell in np.ndindex(found.shape[:-1]):
-        found[cell] = _limits(*(each[(slice(None), *cell)] for each in resampled), confidence)
+        scores, shifts, errors = (each[(slice(None), *cell)] for each in resampled)
+        found[cell] = _limits(scores, shifts, errors, confidence)
     return found
 
 

@@ -96,5 +96,5 @@ def weighted_sums(counts: Array, values: Array, groups: list[slice]) -> Array:
 
 def _median(values: Array, scored: Array) -> Array:
     """Unlike the mean, it is still amid the data in a resample that misses an outlier."""
-    middle = np.count_nonzero(scored, axis=0, keepdims=True) // 2
+    middle = scored.sum(axis=0, keepdims=True) // 2
     return np.take_along_axis(np.sort(np.where(scored, values, np.inf), axis=0), middle, axis=0)

@@ -1,0 +1,204 @@
+"""What `bootstrap` and `compare` promise: coverage, level, repeatability and clear refusals."""
+
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.stats
+
+import xpmetrics as xpm
+from tests.analysis import test_mean_metric
+from xpmetrics._analysis.draws import Draws
+
+# Errors, each with its true mean square.
+ERRORS = {
+    "Gaussian": (lambda rng, shape: rng.normal(size=shape), 1),
+    "exponential": (lambda rng, shape: rng.exponential(size=shape) - 1, 1),
+    "lognormal": (lambda rng, shape: rng.lognormal(0, 0.5, shape), np.exp(0.5)),
+}
+TRIALS = (500, 2000)  # Each column is one data set.
+
+
+def covered(interval, value):
+    return np.mean((interval.low <= value) & (value <= interval.high))
+
+
+@pytest.mark.parametrize("kind", ERRORS)
+def test_coverage(rng, kind):
+    errors, mean_square = ERRORS[kind]
+    t = 2 * rng.normal(size=TRIALS)
+    found = xpm.bootstrap(t, t + errors(rng, TRIALS), ["rmse", "r2"], resamples=999, axis=0)
+    assert 0.93 <= covered(found["rmse"], np.sqrt(mean_square)) <= 0.97
+    assert 0.93 <= covered(found["r2"], 1 - mean_square / 4) <= 0.97
+
+
+@pytest.mark.parametrize("kind", ["Gaussian", "lognormal"])
+def test_equally_good_models_are_told_apart_one_time_in_twenty(rng, kind):
+    shared, a, b = (ERRORS[kind][0](rng, TRIALS) for _ in range(3))
+    found = xpm.compare(np.zeros(TRIALS), shared + a, shared + b, "rmse", 0.95, 999, axis=0)["rmse"]
+    assert 0.035 <= np.mean(found.p_value <= 0.05) <= 0.065
+    assert np.mean(found.p_value <= 0.05) == pytest.approx(1 - covered(found, 0), abs=0.002)
+
+
+def test_a_mean_gets_the_textbook_interval(rng):
+    squares = rng.normal(size=200) ** 2
+    drawn = squares[Draws(200, 999, 0).picks(range(999))]
+    t_values = np.sort((drawn.mean(1) - squares.mean()) / drawn.std(1))
+    studentised = squares.mean() - t_values[[-25, 24]] * squares.std()
+    percentile = np.sort(drawn.mean(1))[[24, -25]]
+    found = xpm.bootstrap(np.zeros(200), np.sqrt(squares), ["mse", "rmse"], resamples=999)
+    expected = [min(studentised[0], percentile[0]), max(studentised[1], percentile[1])]
+    assert studentised[1] > percentile[1]
+    assert [found["mse"].low, found["mse"].high] == pytest.approx(expected, rel=1e-6)
+    assert [found["rmse"].low, found["rmse"].high] == pytest.approx(np.sqrt(expected), rel=1e-4)
+
+
+def test_against_scipy(rng):
+    t, a, b = rng.normal(size=(3, 2000))
+
+    def median(error, axis):
+        return np.median(np.abs(error), axis)
+
+    theirs = scipy.stats.bootstrap([a - t], median, n_resamples=2000, method="percentile", rng=0)
+    ours = xpm.bootstrap(t, a, "median_absolute_error")["median_absolute_error"]
+    limits = pytest.approx(theirs.confidence_interval, abs=0.3 * theirs.standard_error)
+    assert (ours.low, ours.high) == limits
+
+    paired = scipy.stats.ttest_rel(np.abs(b - t), np.abs(a - t))
+    ours, (low, high) = xpm.compare(t, a, b, "mae")["mae"], paired.confidence_interval()
+    assert (ours.low, ours.high) == pytest.approx((low, high), abs=0.07 * (high - low))
+    assert ours.p_value == pytest.approx(paired.pvalue, abs=0.05)
+
+
+def test_the_same_draws_on_every_backend(backend, rng):
+    t, a, b = (backend.stored(rng.normal(size=50), "float32") for _ in range(3))
+    arrays = [backend.asarray(x, "float32") for x in (t, a, b)]
+    found = xpm.compare(*arrays, ["mae"], resamples=99, seed=5)["mae"]
+    for key, value in xpm.compare(t, a, b, ["mae"], resamples=99, seed=5)["mae"].items():
+        backend.assert_close(found[key], value, dtype="float32", scale=1)
+    assert found.difference == xpm.mae(arrays[0], arrays[2]) - xpm.mae(arrays[0], arrays[1])
+
+
+def test_a_seed_gives_the_same_bits_on_any_number_of_threads(rng, monkeypatch):
+    t, p = rng.normal(size=(2, 20_000))
+    runs = []
+    for threads, seed in [("1", 0), ("2", 0), ("2", 1)]:
+        monkeypatch.setenv("XPMETRICS_NUM_THREADS", threads)
+        runs.append(xpm.bootstrap(t, p, ["r2", "max_error"], resamples=99, seed=seed))
+    assert runs[0] == runs[1] != runs[2]
+    assert runs[0]["r2"].estimate == xpm.r2(t, p)
+    assert pickle.loads(pickle.dumps(runs[0]))["r2"].low == runs[0]["r2"]["low"]
+
+
+def test_pairing_finds_a_small_difference_beside_a_large_spread(rng):
+    t, a = rng.normal(size=(2, 300))
+    found = xpm.compare(t, a, t + 0.99 * (a - t), ["rmse", "median_absolute_error"])
+    for each in found.values():
+        assert each.low < each.difference < each.high < 0
+        assert each.p_value < 0.01
+    same = xpm.compare(t, a, a, ["r2"])["r2"]
+    assert same == {"difference": 0, "low": 0, "high": 0, "p_value": 1}
+
+
+def test_each_prediction_keeps_its_own_gaps(rng):
+    t, a, b = rng.normal(size=(3, 40))
+    a[:3], b = np.nan, np.ma.masked_array(b, np.arange(40) > 35)
+    found = xpm.compare(t, a, b, ["mae"], nan_policy="omit")["mae"]
+    assert found.difference == pytest.approx(np.abs(b - t).mean() - np.nanmean(np.abs(a - t)))
+    assert found.low < found.difference < found.high
+
+
+@pytest.mark.parametrize("scale", [1e-140, 1e140])
+def test_the_interval_scales_with_the_data(rng, scale):
+    t, p = rng.normal(size=(2, 50))
+    plain, scaled = (xpm.bootstrap(t * k, p * k, "mse", resamples=199)["mse"] for k in (1, scale))
+    assert scaled.high / scale**2 == pytest.approx(plain.high, rel=1e-6)
+
+
+def test_bad_values_and_empty_groups_give_no_plausible_limits():
+    t, p = np.arange(20.0), np.arange(20.0) + 1
+    assert list(xpm.bootstrap(t, p, "mape")["mape"].values()) == [np.inf] * 3
+    assert np.isnan(list(xpm.bootstrap(t, p, "mae", mask=t < 0)["mae"].values())).all()
+    p[0] = np.nan
+    assert np.isnan(list(xpm.compare(t, p, t, "max_error")["max_error"].values())).all()
+    ids = np.array([0] * 18 + [1] * 2)  # Many resamples miss the second group.
+    found = xpm.bootstrap(t, p, "mae", group_ids=ids, num_groups=3)["mae"]
+    np.testing.assert_array_equal([found.low, found.high], [[np.nan, 1, np.nan]] * 2)
+    found = xpm.bootstrap(t, p, "mae", group_ids=ids + 5, num_groups=2)["mae"]
+    np.testing.assert_array_equal(found.low, [np.nan, np.nan])
+
+
+def test_limits_stay_within_the_range_of_the_score():
+    hits = xpm.bootstrap(np.zeros(50), 5.0 * (np.arange(50) < 2), test_mean_metric.within)["within"]
+    assert 0.7 < hits.low < 0.9 and hits.high == 1
+
+
+def test_a_changed_global_reaches_the_resamples(backend, monkeypatch):
+    t, p = backend.asarray([0.0, 0.0]), backend.asarray([2.0, 2.0])
+    for limit, right in [(1.0, 0), (3.0, 1)]:
+        monkeypatch.setattr(test_mean_metric, "LIMIT", limit)
+        found = xpm.bootstrap(t, p, {"rate": test_mean_metric.within_untraced}, resamples=39)
+        backend.assert_close(found["rate"].low, right)
+
+
+def test_memory_is_neither_resamples_nor_groups_times_samples(rng):
+    t, p = rng.normal(size=(2, 20_000))
+    ids = np.arange(20_000) % 200
+    tracemalloc.start()
+    try:
+        xpm.bootstrap(t, p, ["r2"], resamples=999, group_ids=ids, num_groups=200)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 999 * t.nbytes / 2
+
+
+@pytest.mark.backends("torch")
+def test_tensors_that_need_gradients_are_read_as_they_are(backend):
+    p = backend.asarray([1.0, 2.0, 4.0]).requires_grad_()
+    assert not xpm.bootstrap([1, 2, 3], p, "mae")["mae"].estimate.requires_grad
+    backend.assert_array(xpm.compare([1, 2, 3], [1, 2, 5], p, "mae")["mae"].p_value)
+
+
+@pytest.mark.backends("jax")
+def test_under_jit_it_is_refused(backend):
+    with pytest.raises(ValueError, match="outside"):
+        backend.jit(lambda x: xpm.bootstrap(x, x, "mae")["mae"].low)(backend.asarray([1.0, 2.0]))
+
+
+@pytest.mark.parametrize(
+    ("shape", "metric", "options", "message"),
+    [
+        ((5,), "mae", {"confidence": 95}, "confidence .* such as 0.95"),
+        ((5,), "mae", {"resamples": 38}, "resamples .* at least 39"),
+        ((5,), "mae", {"resamples": 1e3}, "resamples"),
+        ((5,), "mae", {"seed": None}, "seed"),
+        ((5,), "mae", {"seed": -1}, "seed"),
+        ((1, 5), "mae", {}, "at least 2 samples"),
+        ((0,), "mae", {}, "at least 2 samples"),
+        ((), "mae", {}, "at least 2 samples"),
+        ((5, 5), "psnr", {"data_range": 1}, "at least 2 samples"),
+        ((5, 5), "mae", {"axis": 1}, "include 0 in axis"),
+        ((5, 5, 5), "psnr", {"data_range": 1, "layout": "NHW", "reduction": "none"}, "'mean'"),
+        ((5, 5), "r2", {}, "three things"),
+        ((5, 2), "fid", {}, "fid cannot be resampled"),
+    ],
+)
+def test_refusals(shape, metric, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        xpm.bootstrap(np.ones(shape), np.ones(shape), [metric], **options)
+
+
+def test_predictions_of_different_shapes_are_named():
+    with pytest.raises(ValueError, match=r"y_pred_b has \(2,\)"):
+        xpm.compare([1, 2, 3], [1, 2, 3], [1, 2], "mae")
+
+
+@pytest.mark.needs("pandas")
+def test_predictions_in_different_orders_are_refused():
+    import pandas as pd
+
+    a = pd.Series([1.0, 2.0, 3.0])
+    with pytest.raises(ValueError, match="y_pred_a and y_pred_b differ in their index"):
+        xpm.compare([1, 2, 3], a, a[::-1], "mae")
