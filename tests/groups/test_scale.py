@@ -1,12 +1,12 @@
 """Accuracy and memory with many elements, many groups, or one group that holds nearly all."""
 
 import math
-import tracemalloc
 
 import numpy as np
 import pytest
 
 import xpmetrics as xpm
+from tests.support.memory import peak_bytes
 
 ROWS = 300_000
 
@@ -91,10 +91,4 @@ def test_memory_is_that_of_elements_plus_groups(engine, name, keywords, rng):
         return xpm.evaluate(t, p, [name], group_ids=ids, num_groups=count, **keywords)
 
     score()
-    tracemalloc.start()
-    try:
-        score()
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert peak < 200 * (t.size + count)
+    assert peak_bytes(score) < 200 * (t.size + count)

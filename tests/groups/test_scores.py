@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import xpmetrics as xpm
-from tests.core.test_table import KEYWORDS, SHAPE
+from tests.core.test_table import EAGER, KEYWORDS, SHAPE
+from tests.order.test_exact import ONE_JAX
 from tests.support.oracle import assert_scores, bind_all, check_rows, exact_gradient
 from tests.support.reference import KINDS, ORDER, affordable, on_device, sample
 
-EAGER = pytest.mark.backends("numpy", "torch", "strict", "cupy")  # XLA compiles for each shape
 _draw = np.random.default_rng(2)
 IDS = {
     "per sample": np.array([1, 0, 1, 7]),
@@ -20,6 +20,7 @@ IDS = {
 MEDIAN_AND_RANKS = [row for row in ORDER if row.name in ("median_absolute_error", "spearman")]
 
 
+@ONE_JAX
 def test_every_metric(backend, engine, rng):
     """Group 3 is empty, and two ids name no group."""
     ids = rng.choice([-1, 0, 1, 2, 4], 40)
@@ -37,14 +38,15 @@ def test_keywords(backend, engine, case, ids, rng):
 
 
 @pytest.mark.backends("jax")
-@pytest.mark.parametrize("ids", ["per sample", "per element"])
-def test_keywords_on_xla(backend, ids, rng):
+def test_keywords_on_xla(backend, rng):
+    ids = "per element" if backend.x64 else "per sample"
     keywords = KEYWORDS["sample_weight averages samples"] | {"axis": (0, 2)}
     rows = KINDS[-2:] + MEDIAN_AND_RANKS
     check_rows(backend, rows, *sample(rng, SHAPE), group_ids=IDS[ids], num_groups=2, **keywords)
 
 
 @pytest.mark.parametrize("keywords", [{"axis": (0, 1)}, {"average_over": 0}], ids=str)
+@ONE_JAX
 def test_what_is_bad_stays_in_its_group(backend, engine, keywords, rng):
     (t, p), weights = sample(rng, (8, 3)), np.ones((8, 3))
     p[1, 0], weights[2, 1], weights[3, 2] = np.nan, -1, np.nan
@@ -62,6 +64,7 @@ def test_a_light_group_beside_a_heavy_one(backend, engine, rng):
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "uint32", "int64", "uint64"])
+@ONE_JAX
 def test_ids_of_any_integer_dtype(backend, engine, dtype):
     """An id is never wrapped into range, nor `num_groups` into the ids' dtype."""
     dtype = dtype if backend.supports(dtype) else "int32"
@@ -95,6 +98,7 @@ def test_any_sizes_of_group(backend, engine, ids, count):
 
 
 @pytest.mark.parametrize("keywords", [{"axis": 0}, {"average_over": 0}], ids=str)
+@ONE_JAX
 def test_streams(backend, engine, keywords, rng):
     (t, p), ids = sample(rng, (12, 3)), rng.integers(-1, 3, 12)
     rows = KINDS + [row for row in ORDER if row.tolerance]
@@ -109,6 +113,7 @@ def test_streams(backend, engine, keywords, rng):
 
 
 @pytest.mark.backends("torch", "jax")
+@ONE_JAX
 def test_jit_and_vmap(backend, rng):
     rows = KINDS[-2:] + MEDIAN_AND_RANKS[:1]
     metrics = bind_all(backend, rows)
@@ -125,7 +130,16 @@ def test_jit_and_vmap(backend, rng):
 
 
 @pytest.mark.backends("torch", "jax")
-@pytest.mark.parametrize("row", [*KINDS[-3:-1], MEDIAN_AND_RANKS[0]], ids=str)
+@pytest.mark.parametrize(
+    "row",
+    [
+        row
+        for row in KINDS + MEDIAN_AND_RANKS
+        if row.name in ("max_error", "r2", "median_absolute_error")
+    ],
+    ids=str,
+)
+@ONE_JAX
 def test_gradient_is_that_of_the_group_alone(backend, row, rng):
     (t, p), ids = sample(rng, 9), np.array([1, 0, 1, -1, 1, 0, 5, 1, 0])
     t[3], p[6] = np.nan, np.inf

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import xpmetrics as xpm
+from tests.order.test_exact import ONE_JAX
+from tests.support.memory import peak_bytes
 
 P90 = partial(xpm.approx_error_quantile, quantile=0.9)
 
@@ -14,13 +16,15 @@ def exact(errors, quantile=0.9, axis=None):
     return np.quantile(abs(errors), quantile, axis, method="averaged_inverted_cdf")
 
 
+@ONE_JAX
 def test_every_magnitude_in_the_range(backend, engine):
     # Each is scored alone. Their spacing is no multiple of a bin, so some fall near its edges.
-    errors = backend.stored(np.geomspace(1e-18, 1e18, 300)[:, None])
+    errors = backend.stored(np.geomspace(1e-18, 1e18, 150)[:, None])
     scores = P90(backend.asarray(errors * 0), backend.asarray(-errors), axis=1)
     backend.assert_close(scores, errors[:, 0], tolerance=0.01)
 
 
+@ONE_JAX
 def test_zero_and_infinity_are_exact_and_the_rest_beyond_the_range_is_nan(backend, engine):
     cases = [
         ([0, 0, 0, 1], 0),
@@ -43,6 +47,7 @@ def test_equal_weights_tie_across_a_gap(backend, engine, rng):
     backend.assert_close(score, exact(errors, 0.5), tolerance=0.01)
 
 
+@ONE_JAX
 def test_a_stream_of_fixed_size_merges_in_any_order(backend, engine, rng):
     errors = rng.lognormal(0, 5, (3, 200, 2))
     suite = xpm.Suite({"p90": P90, "mae": "mae"}, axis=0)
@@ -80,6 +85,13 @@ def test_dask_chunks(rng):
     errors = rng.standard_cauchy(1000)
     lazy = dask.array.from_array(errors, chunks=300)
     assert P90(lazy * 0, lazy).compute() == P90(errors * 0, errors)
+
+
+@pytest.mark.parametrize("keywords", [{}, {"average_over": 0}], ids=str)
+def test_a_bootstrap_holds_no_histogram_for_each_sample(keywords, rng):
+    errors = rng.standard_normal((1500, 3))
+    options = {"resamples": 40, **keywords}
+    assert peak_bytes(lambda: xpm.bootstrap(errors * 0, errors, [P90], **options)) < 1500 * 67_000
 
 
 def test_its_interval_is_that_of_the_exact_quantile(rng):

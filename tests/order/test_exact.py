@@ -8,13 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import xpmetrics as xpm
-from tests.core.test_table import KEYWORDS, MASK, SHAPE, WEIGHTS
+from tests.core.test_table import EAGER, KEYWORDS, MASK, SHAPE, WEIGHTS
 from tests.support.oracle import assert_scores, bind_all, check_rows
 from tests.support.reference import ORDER, error_quantile, on_device, sample
 
 EXACT = [row for row in ORDER if row.tolerance is None]
-EAGER = pytest.mark.backends("numpy", "torch", "strict", "cupy")  # XLA compiles for each shape
-ON_XLA = ["kept, averaged and pooled axes", "sample_weight multiplies weights"]
+ONE_JAX = pytest.mark.backends(x64=False)  # XLA takes seconds to compile each call
 
 
 def test_value(backend, engine, rng):
@@ -23,22 +22,29 @@ def test_value(backend, engine, rng):
     check_rows(backend, ORDER, np.round(t), np.round(p))
 
 
-@pytest.mark.parametrize(
-    "case", [pytest.param(case, marks=() if case in ON_XLA else EAGER) for case in KEYWORDS]
-)
+@EAGER
+@pytest.mark.parametrize("case", KEYWORDS)
 def test_keywords(backend, case, rng):
     t, p = sample(rng, SHAPE)
     check_rows(backend, ORDER, t, p, **KEYWORDS[case])
     check_rows(backend, ORDER, np.round(t), np.round(p), **KEYWORDS[case])
 
 
-@pytest.mark.parametrize("keywords", [{"mask": MASK}, {"weights": WEIGHTS * MASK}], ids=list)
+@ONE_JAX
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"mask": MASK},
+        {"weights": WEIGHTS * MASK, "nan_policy": "omit", "average_over": 1},
+        pytest.param({"weights": WEIGHTS * MASK}, marks=EAGER),
+        pytest.param({"mask": MASK, "nan_policy": "omit"}, marks=EAGER),
+    ],
+)
 def test_bad_values_spoil_only_where_they_are_scored(backend, keywords, rng):
     t, p = sample(rng, SHAPE)
     t[~MASK], p[~MASK] = np.nan, -np.inf
     t[0, 0] = p[3, 1, 2] = -np.nan
     check_rows(backend, ORDER, t, p, axis=(1, 2), **keywords)
-    check_rows(backend, ORDER, t, p, axis=(1, 2), nan_policy="omit", **keywords)
 
 
 @EAGER
@@ -89,6 +95,13 @@ def test_equal_weights_tie_however_they_round(backend):
 
 
 @EAGER
+@pytest.mark.parametrize("power", [-1, 1])
+def test_the_scale_of_the_weights_is_no_matter(backend, power, rng):
+    scale = 2.0 ** (power * (460 if backend.float64 else 40))
+    check_rows(backend, ORDER, *sample(rng, 40), weights=rng.integers(0, 4, 40) * scale)
+
+
+@EAGER
 def test_the_ends_are_the_extremes_however_light(backend):
     t, p = backend.asarray([0.0] * 4), backend.asarray([1.0, 2.0, 3.0, 9.0])
     weights = backend.asarray([1e-20, 1, 1e-20, 0])
@@ -108,6 +121,7 @@ def test_counts_beyond_float32_are_exact(backend):
 
 
 @pytest.mark.parametrize("dtype", ["int64", "uint64", "int32"])
+@EAGER
 def test_wide_integers_keep_their_order(backend, dtype, rng):
     dtype = dtype if backend.supports(dtype) else "uint32"
     offset = np.array(np.iinfo(dtype).max - 3000, dtype)

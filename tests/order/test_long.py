@@ -1,12 +1,12 @@
 """Long slices on the host, whose quantiles are found without sorting all of them."""
 
-import tracemalloc
 from functools import partial
 
 import numpy as np
 import pytest
 
 import xpmetrics as xpm
+from tests.support.memory import peak_bytes
 from xpmetrics._engines import narrowing
 
 pytestmark = pytest.mark.backends("numpy", "torch", gpu=False)
@@ -73,10 +73,4 @@ def test_d2(backend, offset, rng):
 def test_memory_is_a_small_share_of_the_input(levels, rng, monkeypatch):
     monkeypatch.setenv("XPMETRICS_NUM_THREADS", "2")
     t, p = rng.integers(levels, size=(2, 2**23), dtype=np.int32)
-    tracemalloc.start()
-    try:
-        xpm.median_absolute_error(t, p)
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert peak < t.nbytes / 2
+    assert peak_bytes(lambda: xpm.median_absolute_error(t, p)) < t.nbytes / 2

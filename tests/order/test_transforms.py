@@ -7,7 +7,7 @@ import xpmetrics as xpm
 from tests.support.oracle import assert_scores, bind_all, exact_gradient
 from tests.support.reference import ORDER, sample
 
-pytestmark = pytest.mark.backends("torch", "jax")
+pytestmark = pytest.mark.backends("torch", "jax", x64=False)
 
 
 def scorer(backend):

@@ -26,6 +26,7 @@ class Backend:
     library = "numpy"
     namespace = "array_api_compat.numpy"
     transforms = False  # whether it has `jit`, `vmap` and `grad`
+    x64 = False  # whether it is JAX with that option on
     extra_dtypes = ("float16",)  # beyond the standard's
 
     def __repr__(self):
@@ -198,6 +199,10 @@ class _Jax(Backend):
     namespace = "jax.numpy"
     transforms = True
     extra_dtypes = ("float16", "bfloat16")
+
+    @property
+    def x64(self):
+        return self.float64
 
     @cached_property
     def jax(self):

@@ -55,6 +55,7 @@ class JaxBackend(Backend):
 
     def __init__(self, x64: bool) -> None:
         super().__init__(jnp, None, [name for name in STANDARD_DTYPES if x64 or "64" not in name])
+        self.prefers_scatter = jax.default_backend() == "cpu"
 
     def call(self, function: Callable[..., Result], *trees: Any) -> Result:
         if isinstance(function, Uncached):
@@ -87,6 +88,9 @@ class JaxBackend(Backend):
         if pays and not any(jax.typeof(flat[0]).sharding.spec):
             return _sums_in_one_loop(*flat)
         return super().sums(arrays, axes)
+
+    def scatter(self, kind: str, array: Array, cells: Array, count: int) -> Array:
+        return getattr(jax.ops, f"segment_{kind}")(array.T, cells, count).T
 
     def max(self, array: Array, axes: int) -> Array:
         # On the CPU, the maximum of a long array drops NaN.

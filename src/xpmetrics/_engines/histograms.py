@@ -11,15 +11,15 @@ from .sorting import Elements, Sorted, halfway
 
 _MIDDLES = xp.program(*(bins.middle_of(xp.leaf("variable", side)) for side in (0, 1)))
 # How far rounding may have moved a bin's weight, relatively.
-_ROUNDING = {"float64": 2.0**-42, "float32": 2.0**-21}
+_ROUNDING = {"float64": 2.0**-42, "float32": 2.0**-16}
 
 
 def as_rows(batch: Batch, per_bin: Array) -> Array:
     """The summary of a histogram, from that of the weight and negative weight in each bin."""
     backend, library, slices = batch.backend, batch.backend.xp, math.prod(per_bin.shape[3:])
     cells = library.reshape(per_bin, (2, 2, batch.num_groups or 1, bins.COUNT, slices))
-    totals = backend.sum(library.moveaxis(cells, 3, -1), 1)
-    rows = library.concat([totals, library.moveaxis(cells[0, ...], 2, 0)])
+    totals = backend.sum(library.permute_dims(cells, (0, 1, 2, 4, 3)), 1)
+    rows = library.concat([totals, library.permute_dims(cells[0, ...], (2, 0, 1, 3))])
     return library.reshape(rows, (rows.shape[0], 2, *batch.summary_shape))
 
 
@@ -33,5 +33,5 @@ def quantile(backend: Backend, weights: Array, *, fraction: float) -> Array:
     are_counts = library.all(rows == library.floor(rows), axis=-1, keepdims=True)
     tie = backend.where(are_counts, _ROUNDING["float64"], _ROUNDING[backend.work_name])
     found = Sorted(elements, tie=tie).neighbours(fraction)
-    middles = _MIDDLES.run(backend.functions, lambda side: found[side.value])
-    return library.reshape(halfway(backend, *middles), shape)[()]
+    middles = _MIDDLES.run(backend.functions, lambda v: library.reshape(found[v.value], shape))
+    return halfway(backend, *middles)

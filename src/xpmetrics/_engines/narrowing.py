@@ -17,7 +17,7 @@ from .sorting import Elements, Neighbours, Sorted
 from .threads import map_in_threads
 
 WORTH_NARROWING = 2**18
-_BLOCK = 2**16
+_BLOCK = 2**17
 _DEVIATIONS = 4  # How far the sample's quantile is allowed to be off.
 
 

@@ -8,11 +8,11 @@ from .._formula import graph
 from .._formula import symbolic as xp
 from .._formula.pairs import Pair
 from .._formula.symbolic import Symbol
-from .._formula.terms import WEIGHTS, Terms
+from .._formula.terms import Terms
 from .._inputs.batch import Batch
 from .._typing import Array
 from . import groups
-from .segments import Segments
+from .segments import segments
 from .summaries import pack
 
 # Between elements and slices: `spread` gives each element the value of its slice.
@@ -34,7 +34,7 @@ def _program(terms: Terms, reads_twice: bool, sums_together: bool) -> graph.Prog
         if terms.keep.node is graph.TRUE:
             return _any(term)
         chosen = terms.keep
-        if any(name in terms.operands for name in WEIGHTS):
+        if terms.is_weighted:
             # A value of little weight may lie any number of deviations from the mean.
             chosen = terms.weight >= _spread(_max(terms.weight))
         return xp.where(_sum(terms.weight) > 0, _max(xp.where(chosen, term, -xp.inf)), 0)
@@ -112,34 +112,32 @@ class GroupedSlices(Slices):
         keyed = shape[self.shared : len(shape) - self.inner]
         slots = backend.xp.reshape(slots, slots.shape[self.shared :])
         self.slots = backend.xp.broadcast_to(slots, keyed + (1,) * self.inner)
-        self.segments = Segments(backend, backend.xp.reshape(self.slots, (-1,)), self.count)
+        self.segments = segments(backend, backend.xp.reshape(self.slots, (-1,)), self.count)
 
     def sum(self, array: Array) -> Array:
-        return self._reduced(array, self.backend.sum, 0.0)
+        return self._reduced(array, "sum")
 
     def sums(self, *arrays: Array) -> Sequence[Array]:
         return [*map(self.sum, arrays)]
 
     def max(self, array: Array) -> Array:
-        return self._reduced(array, self.backend.max, -math.inf)
+        return self._reduced(array, "max")
 
     def any(self, array: Array) -> Array:
         greatest = self.max(array)
         return self.backend.where(greatest == -math.inf, 0.0, greatest)
 
     def spread(self, array: Array) -> Array:
-        library = self.backend.xp
-        rows = library.moveaxis(array, 0, -1) if self.shared else library.reshape(array, (-1,))
-        return self.backend.take(
-            rows, library.minimum(self.slots, self.backend.index(self.count - 1))
-        )
+        backend, library = self.backend, self.backend.xp
+        places = library.minimum(self.slots, backend.index(self.count - 1))
+        found = backend.take(library.reshape(array, (self.count, -1)).T, places)
+        return library.reshape(found, (*self.shape[: self.shared], *places.shape))
 
-    def _reduced(self, array: Array, combine: Callable[..., Array], neutral: float) -> Array:
+    def _reduced(self, array: Array, kind: str) -> Array:
         library, array = self.backend.xp, self.whole(array)
-        array = combine(array, self.inner) if self.inner else array
-        rows = library.reshape(array, (*self.shape[: self.shared], -1))
-        found = library.moveaxis(self.segments.reduce(rows, combine, neutral), -1, 0)
-        return library.reshape(found, self.summary_shape)
+        array = getattr(self.backend, kind)(array, self.inner) if self.inner else array
+        rows = library.reshape(array, (math.prod(self.shape[: self.shared]), -1))
+        return library.reshape(self.segments.reduce(rows, kind).T, self.summary_shape)
 
 
 @lru_cache(maxsize=1024)

@@ -1,20 +1,46 @@
-"""Reducing elements by group with a sort and gathers, which every array library has.
+"""Reducing the last axis of arrays to `count` groups. Ids from `count` up are in none.
 
-A scatter would add each group's elements one after another, which drifts, and on a GPU in no fixed
-order. Here each group's elements are laid in short rows, the rows are reduced, and so on with
-their results: a tree, whose rounding is small and the same on every run.
+A plain scatter would add all of a group's elements one after another, which drifts, and on a GPU
+in no fixed order. Here only short runs are, so rounding is small and the same every time.
 """
 
-from collections.abc import Callable
+import math
 
 from .._backends import Backend
 from .._typing import Array
 
+_NEUTRAL = {"sum": 0.0, "max": -math.inf}
 _NARROWEST_ROW = 8
+_RUN, _MOST_CELLS_PER_ELEMENT = 512, 16
 
 
-class Segments:
-    """Reduces the last axis of arrays to `count` groups. Ids from `count` up are in none."""
+def segments(backend: Backend, ids: Array, count: int) -> "_Tree | _Runs":
+    size = ids.shape[0]
+    runs = -(-size // _RUN)
+    fits = runs * count <= min(count + _MOST_CELLS_PER_ELEMENT * size, 2**30)
+    return (
+        _Runs(backend, ids, count, runs)
+        if backend.prefers_scatter and fits
+        else _Tree(backend, ids, count)
+    )
+
+
+class _Runs:
+    """Scatters each run of elements to cells of its own."""
+
+    def __init__(self, backend: Backend, ids: Array, count: int, runs: int) -> None:
+        self.backend, self.count, self.runs = backend, count, runs
+        self.cells = backend.xp.minimum(ids, count) * runs + backend.arange(ids.shape[0]) // _RUN
+
+    def reduce(self, array: Array, kind: str) -> Array:
+        """Each group's "sum" or "max"."""
+        cells = self.backend.scatter(kind, array, self.cells, self.count * self.runs)
+        shape = (*array.shape[:-1], self.count, self.runs)
+        return getattr(self.backend, kind)(self.backend.xp.reshape(cells, shape), 1)
+
+
+class _Tree:
+    """Sorts, gathers each group's elements into short rows, reduces those, and so on."""
 
     def __init__(self, backend: Backend, ids: Array, count: int) -> None:
         self.backend, xp, size = backend, backend.xp, ids.shape[0]
@@ -48,8 +74,8 @@ class Segments:
             self._levels.append(level if self._levels else self._take(order, level, size))
             starts, lengths, size = firsts[:-1], rows, row.shape[0]
 
-    def reduce(self, array: Array, combine: Callable[[Array, int], Array], neutral: float) -> Array:
-        """`combine` is the backend's `sum` or `max`. An empty group gives `neutral`."""
+    def reduce(self, array: Array, kind: str) -> Array:
+        combine, neutral = getattr(self.backend, kind), _NEUTRAL[kind]
         for level in self._levels:
             array = combine(self._take(array, level, neutral), 1)
         return array if self._places is None else self._take(array, self._places, neutral)

@@ -103,6 +103,8 @@ class Sorted:
         else:
             start = self._at(self._starts, self._slots % self._starts.shape[1])
         ranks = (self._weight(start, first).high + self._weight(start, after).high) / 2
+        if self._running is not None:  # Or a variance would hold the cube of the weights.
+            ranks = ranks / self._running[0][:, -1:]
         return backend.unsort(backend.where(xp.isnan(self._values), math.nan, ranks), self._order)
 
     def _places(self, fraction: float) -> Sequence[Array]:

@@ -78,10 +78,16 @@ class Scorer:
     def summarise_scores(self, batch: Batch, onto: Array | None, in_loop: bool) -> Array:
         """The summary, for `self.average`, of the scores of the slices of `batch`."""
         inner, later = self.levels(batch)
-        axis, pieces = self._split(inner, batch.averaged)
+        kept = [axis for axis in batch.sliced if axis not in batch.averaged]
+        axis, pieces = self._split(inner, [*batch.averaged, *(kept if onto is None else ())])
         if pieces:
             in_loop = in_loop or batch.size >= _engines.WORTH_COMPILING
-            for piece in batch.split(axis, pieces[0].shape[axis]):
+            pieces = batch.split(axis, pieces[0].shape[axis])
+            if axis in kept:
+                parts = [self.summarise_scores(piece, None, in_loop) for piece in pieces]
+                place = 2 + kept.index(axis) + (batch.num_groups is not None)
+                return batch.backend.xp.concat(parts, axis=place)
+            for piece in pieces:
                 onto = self.summarise_scores(piece, onto, in_loop)
             return onto
         summary = _engines.summarise(self.reduction, inner, None, in_loop)

@@ -27,6 +27,7 @@ from .kernel import Access, Kernel, Layout, Tile, accesses_of, merge_into
 from .tiling import LANES, tile
 
 _TILE_LENGTH = 512
+_AHEAD = 16  # Elements between fetching a record and using it, for groups that outgrow the cache.
 # The elements in a run, which bound its rounding. A run pivots on its first value, so centring
 # cancels at most the ratio of its weight to that value's, and `_CENTRED_RUN` bounds that too.
 _PLAIN_RUN, _CENTRED_RUN = 512, 64
@@ -56,19 +57,19 @@ class _Record:
             for index, summand in enumerate(terms.summands(self.pivots))
         ]
         self.maxima = [_field("max", index) for index in range(len(terms.maxima))]
+        self._watches_weight = bool(self.pivots) and terms.is_weighted
         self.steps = self._steps()
-        self.size = 2 * (math.ceil(len(self.steps) / 2) + len(terms.reduction.rows))  # Whole pairs.
+        self._run_size = len(self.steps) + len(self.steps) % 2  # Tiling counts in pairs.
+        self.size = self._run_size + 2 * len(terms.reduction.rows)
 
     def _steps(self) -> dict[Node, Symbol]:
         """Each number of a run, with one more element in it."""
         terms, has_begun = self.terms, self.totals[0] > 0
 
         def from_first(kept: Symbol, value: Symbol) -> Symbol:
-            return (
-                kept
-                if _is_zero(kept)
-                else xp.where(has_begun, kept, xp.where(terms.keep, value, 0))
-            )
+            """What `value` was for the run's first scored element; zero until there is one."""
+            fresh = xp.where(terms.keep, value, 0)
+            return kept if _is_zero(kept) else xp.where(has_begun, kept, fresh)
 
         pivots = [
             pairs.Pair(*map(from_first, *pair))
@@ -83,10 +84,6 @@ class _Record:
         if self._watches_weight:
             steps.append((self.limit, from_first(self.limit, terms.weight * _CENTRED_RUN)))
         return {old.node: new for old, new in steps if old.node.op == "variable"}
-
-    @property
-    def _watches_weight(self) -> bool:
-        return bool(self.pivots) and self.terms.is_weighted
 
     @property
     def is_full(self) -> Symbol:
@@ -105,7 +102,7 @@ class _Record:
             record.offset(8 * at).store(value)
 
     def summary(self, record: Value) -> Value:
-        return record.offset(8 * (self.size - 2 * len(self.terms.reduction.rows)))
+        return record.offset(8 * self._run_size)
 
     def end_run(self, record: Value) -> None:
         f, rows = record.function, self.terms.rows(self.pivots, self.totals, self.maxima)
@@ -153,10 +150,16 @@ class _GroupedKernel(Kernel):
                 for place, value in zip(places(position), values, strict=True):
                     place.store(value)
 
-        with f.loop(0, length) as position:
+        def find(position: Value) -> tuple[dict[Any, Value], Value]:
             element = {("staged", at): x.load("double") for at, x in enumerate(places(position))}
             index = emit(f, [cell], 1, element)[0].convert("fptosi", "i64")
-            target = summary.offset(index * (8 * record.size))
+            return element, summary.offset(index * (8 * record.size))
+
+        with f.loop(0, length) as position:
+            _, coming = find(f.intrinsic("smin", position + _AHEAD, length - 1))
+            coming.prefetch()
+            coming.offset(8 * len(steps) - 1).prefetch()
+            element, target = find(position)
             with f.when(emit(f, [is_full], 1, element | record.load(target))[0]):
                 record.end_run(target)
             record.store(target, emit(f, steps, 1, element | record.load(target)))
