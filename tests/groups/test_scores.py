@@ -173,3 +173,16 @@ def test_gradient_skips_a_sample_in_no_group(backend):
 def test_refusals(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         xpm.evaluate([1.0, 2.0], [1.0, 3.0], ["mae"], **options)
+
+
+@pytest.mark.backends("jax", gpu=False, x64=False)
+def test_explicitly_sharded_arrays(backend, rng):
+    jax = backend.jax
+    mesh = jax.make_mesh((4,), ("rows",), axis_types=(jax.sharding.AxisType.Explicit,))
+    (t, p), ids, weights = sample(rng, 16), rng.integers(0, 2, 16), rng.integers(1, 4, 16)
+    arrays = {"y_true": t, "y_pred": p, "group_ids": ids, "weights": weights}
+    sharded = jax.device_put(arrays, jax.NamedSharding(mesh, jax.P("rows")))
+    rows = [KINDS[-1], *(row for row in ORDER if row.name.startswith(("median", "approx")))]
+    scores = xpm.evaluate(metrics=bind_all(backend, rows), num_groups=2, **sharded)
+    scores = {label: backend.asarray(score) for label, score in scores.items()}
+    assert_scores(backend, scores, rows, num_groups=2, **arrays)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from .._formula import graph
-from .._typing import Array, Shape
+from .._typing import Array, Arrays, Shape
 
 Result = TypeVar("Result")
 
@@ -153,6 +153,10 @@ class Backend:
 
     # Order, along the last axis
 
+    def gathered(self, arrays: Arrays) -> Arrays:
+        """The arrays, each whole on every device, if the library will not sort them otherwise."""
+        return arrays
+
     def search(self, ordered: Array, wanted: Array) -> Array:
         """How many of `ordered` are below each of `wanted`. Both have one axis."""
         return self.xp.astype(self.xp.searchsorted(ordered, wanted), self.index_dtype, copy=False)
@@ -206,14 +210,14 @@ class Backend:
         """The lower factor; None if there is none, or if a caller could not branch on that."""
         return None
 
+    def once(self, function: Callable[..., Result], *trees: Any) -> Result:
+        """`function(*trees)`, which a compiler must not repeat for each view of the result."""
+        return function(*trees)
+
     def correlate(self, array: Array, taps: tuple[float, ...], axes: Sequence[int]) -> Array:
         """The sums, weighted by symmetric `taps` along the last `axes`, over every whole window."""
-        middle = len(taps) // 2
         for axis in axes:
-            views = shifts(array, axis, len(taps))
-            array = taps[middle] * views[middle]
-            for index in range(middle):
-                array += taps[index] * (views[index] + views[-1 - index])
+            array = self.once(partial(_filtered, taps, axis), array)
         return array
 
     def read(self, op: str, array: Array) -> Array:
@@ -261,10 +265,23 @@ class Backend:
         }
 
 
+def _filtered(taps: tuple[float, ...], axis: int, array: Array) -> Array:
+    views, middle = shifts(array, axis, len(taps)), len(taps) // 2
+    total = taps[middle] * views[middle]
+    for index in range(middle):
+        total += taps[index] * (views[index] + views[-1 - index])
+    return total
+
+
 def shifts(array: Array, axis: int, size: int) -> list[Array]:
     """For each place in a window of this `size`, the view of it in every window along `axis`."""
-    count, before = array.shape[axis] - size + 1, [slice(None)] * axis
-    return [array[(*before, slice(start, start + count), ...)] for start in range(size)]
+    count = array.shape[axis] - size + 1
+    return [stretch(array, axis, start, start + count) for start in range(size)]
+
+
+def stretch(array: Array, axis: int, *bounds: int) -> Array:
+    """The view of `slice(*bounds)` along `axis`."""
+    return array[(*[slice(None)] * axis, slice(*bounds), ...)]
 
 
 OPERATORS: dict[str, Callable[..., Array]] = {

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._typing import Array, Shape
+from .._typing import Array, Arrays, Shape
 from .base import STANDARD_DTYPES, Backend, Result, Uncached
 
 
@@ -89,6 +89,14 @@ class JaxBackend(Backend):
             return _sums_in_one_loop(*flat)
         return super().sums(arrays, axes)
 
+    def gathered(self, arrays: Arrays) -> Arrays:
+        def whole(array: Array) -> Array:
+            sharding = jax.typeof(array).sharding  # It names only explicit axes.
+            everywhere = sharding.update(spec=jax.P())
+            return jax.sharding.reshard(array, everywhere) if any(sharding.spec) else array
+
+        return {name: whole(array) for name, array in arrays.items()}
+
     def scatter(self, kind: str, array: Array, cells: Array, count: int) -> Array:
         return getattr(jax.ops, f"segment_{kind}")(array.T, cells, count).T
 
@@ -96,6 +104,13 @@ class JaxBackend(Backend):
         # On the CPU, the maximum of a long array drops NaN.
         has_nan = jnp.any(self._flatten(jnp.isnan(array), axes), axis=-1)
         return jnp.where(has_nan, jnp.nan, super().max(array, axes))
+
+    def once(self, function: Callable[..., Result], *trees: Any) -> Result:
+        barrier = jax.lax.optimization_barrier
+        if jax.default_backend() != "cpu":
+            return barrier(function(*trees))  # type: ignore[no-any-return]
+        # On the CPU, XLA fuses across a barrier, but not across a branch that it cannot foresee.
+        return jax.lax.cond(barrier(jnp.bool_(True)), function, function, *trees)  # type: ignore[no-any-return]
 
     def matmul(self, first: Array, second: Array) -> Array:
         return jnp.matmul(first, second, precision="highest")

@@ -102,7 +102,8 @@ class GroupedSlices(Slices):
         assert batch.num_groups is not None
         backend, sliced = self.backend, len(self.slices)
         self.count, self.summary_shape = batch.num_groups, batch.summary_shape
-        # Only the axes along which the groups vary are sorted, and the rest are reduced first.
+        # Only the axes along which the groups vary are keyed. The `shared` ones before them are
+        # carried along, and the `inner` ones after them are reduced first.
         varying = [axis for axis, length in enumerate(slots.shape) if length > 1]
         self.shared = sliced if min(varying, default=sliced) >= sliced else 0
         self.inner = len(shape) - max([sliced, *(axis + 1 for axis in varying)])
@@ -154,13 +155,15 @@ def _slots(terms: Terms, batch: Batch, read: Callable[[graph.Node], Array]) -> A
     if terms.bins == 1:
         return slots
     [bins] = _bin_program(terms).run(backend.functions, read)
-    return slots * terms.bins + backend.xp.astype(bins, backend.index_dtype)
+    return slots * terms.bins + backend.xp.astype(backend.widen(bins), backend.index_dtype)
 
 
 def summarise(terms: Terms, batch: Batch) -> Array:
     backend, operands, shape = batch.backend, batch.operands, batch.shape
-    if batch.num_groups is not None and not batch.size:
-        return backend.full((len(terms.reduction.rows), 2, *batch.summary_shape), 0.0)
+    if batch.num_groups is not None:
+        if not batch.size:
+            return backend.full((len(terms.reduction.rows), 2, *batch.summary_shape), 0.0)
+        operands = backend.gathered(operands)
     if len(shape) > 1:
         reduced = [axis for axis in memory_order(batch) if axis in batch.reduced]
         if "group_ids" in operands:
