@@ -6,7 +6,7 @@ import numpy as np
 
 import xpmetrics as xpm
 from benchmarks.core import FIVE, LARGE, five
-from benchmarks.harness import OURS, engine, peak_extra_megabytes
+from benchmarks.harness import OURS, engine
 
 ROWS, GROUPS = 2**24, 1000
 
@@ -23,10 +23,9 @@ def run(report):
 def median(report, truth, prediction):
     from sklearn.metrics import median_absolute_error
 
-    exact = partial(xpm.median_absolute_error, truth, prediction)
     race = report.race(
         {
-            OURS: exact,
+            OURS: partial(xpm.median_absolute_error, truth, prediction),
             "histogram": partial(xpm.approx_error_quantile, truth, prediction),
             "scikit-learn": partial(median_absolute_error, truth, prediction),
         },
@@ -36,7 +35,6 @@ def median(report, truth, prediction):
     race.check_agreement("histogram", rtol=0.01)
     report.faster("median_absolute_error, large", race, "scikit-learn", at_least=2)
     report.faster("approx_error_quantile, large", race, "scikit-learn", ours="histogram")
-    report.figure("median_absolute_error, large: extra memory", peak_extra_megabytes(exact), "MB")
 
 
 def five_by_pandas(frame):
@@ -87,4 +85,3 @@ def by_group(report, truth, prediction, ids):
     report.faster(work, race, "pandas", at_least=5)
     report.faster(work, race, "polars", at_least=1)
     report.faster(f"{work}, portable engine", race, "pandas", ours="portable")
-    report.figure(f"{work}: extra memory", peak_extra_megabytes(ours), "MB")
