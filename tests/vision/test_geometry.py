@@ -46,7 +46,7 @@ def test_limits_and_thresholds_are_strict(backend, engine):
     backend.assert_close(scores["rmse"], np.sqrt((1 + 1 + 16) / 3))
 
     true = np.array([[[0.0, 0], [0, 0], [100, 0], [100, 0]]])
-    pred = true + [[3, 0], [3, 0.5], [3, 4], [3, 4.5]]
+    pred = true + np.array([[3, 0], [3, 0.5], [3, 4], [3, 4.5]])
     rate = xpm.flow_outlier_rate(backend.asarray(true), backend.asarray(pred), layout="HWC")
     backend.assert_close(rate, 0.5)
 
@@ -99,9 +99,10 @@ def test_mpjpe(backend, engine, coordinates, options, rng):
 def test_mpjpe_gradient(backend, coordinates, options, rng):
     true, pred, keep = poses(backend, rng, coordinates)
     direction, keep[1] = rng.standard_normal(pred.shape), False
+    truth, mask = backend.asarray(true), backend.asarray(keep)
 
     def score(pred):
-        return xpm.mpjpe(backend.asarray(true), pred, mask=backend.asarray(keep), **options)
+        return xpm.mpjpe(truth, pred, mask=mask, **options)
 
     def expected(pred):
         return each_pose(true[0], pred[0], keep[0], **options).mean()

@@ -185,3 +185,31 @@ def test_the_filter_has_forward_and_second_derivatives(backend, rng):
 
     assert backend.torch.autograd.gradcheck(score, pred.requires_grad_(), check_forward_ad=True)
     assert backend.torch.autograd.gradgradcheck(score, pred)
+
+
+@pytest.mark.needs("xarray")
+def test_a_labelled_mask_may_leave_out_the_channels(rng):
+    import xarray as xr
+
+    true, pred = (xr.DataArray(x, dims=("band", "y", "x")) for x in rng.random((2, 3, 4, 4)))
+    mask, options = true[0] > 0.5, {"layout": "CHW", "data_range": 1}
+    expected = reference.psnr(true.values, pred.values, mask.values, 1)
+    assert xpm.psnr(true, pred, mask=mask, **options) == pytest.approx(expected)
+    with pytest.raises(ValueError, match="dimension"):
+        xpm.psnr(true, pred, mask=mask.T, **options)
+
+
+def test_a_batch_too_large_to_measure_at_once(rng):
+    true, pred = rng.integers(0, 256, (2, 2, 2, 700, 800), np.uint8)
+    scores = xpm.ssim(true, pred, layout="NTHW", reduction="none")
+    assert scores.tolist() == [[*map(xpm.ssim, *clip)] for clip in zip(true, pred, strict=True)]
+
+
+@pytest.mark.backends("numpy")
+def test_every_width_of_the_last_tile(backend, engine, rng):
+    for width in [*range(3, 11), *range(65, 76)]:
+        true, pred = rng.random((2, 1, 5, width))
+        keep = np.arange(5 * width).reshape(5, width) != width - 1
+        expected = reference.ssim(true, pred, keep, data_range=1, window_size=3)
+        score = xpm.ssim(true[0], pred[0], mask=keep, data_range=1, window_size=3)
+        assert score == pytest.approx(expected, abs=1e-12)

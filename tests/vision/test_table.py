@@ -68,6 +68,10 @@ CASES = [
     Case("edge_error_share", {"edge_fraction": 0.2}),
 ]
 each_case = pytest.mark.parametrize("case", CASES, ids=str)
+# Five scales are slow to compile, so JAX checks only their value.
+each_quick_case = pytest.mark.parametrize(
+    "case", [pytest.param(c, marks=[eager] * (c.name == "ms_ssim")) for c in CASES], ids=str
+)
 
 
 @each_case
@@ -144,7 +148,7 @@ def test_a_group_of_pixels_scores_as_if_the_rest_were_masked(backend, case, rng)
     case.check(backend, scores, {key: [g[key].mean() for g in groups] for key in groups[0]})
 
 
-@each_case
+@each_quick_case
 def test_a_stream_of_changing_size(backend, case, rng):
     accumulator = xpm.Accumulator([case.name], layout="NCHW", reduction="mean", **case.options)
     sizes = [(2, 0), (0, 0), (1, 3)] if backend.library != "jax" else [(2, 0)] * 2
@@ -178,7 +182,7 @@ def test_masked_arrays(case, rng):
 
 
 @pytest.mark.backends("torch", "jax")
-@each_case
+@each_quick_case
 def test_gradient(backend, case, rng):
     true, pred, keep = case.data(rng, images=2)
     direction = rng.standard_normal(pred.shape)

@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 from .._formula.graph import FINE_BITS
 from .._typing import Array
 from .base import STANDARD_DTYPES, Backend, Memory
-from .torch_windows import Correlation
+from .torch_windows import correlate
 
 
 class TorchBackend(Backend):
@@ -92,7 +92,7 @@ class TorchBackend(Backend):
         return None if failures.any() else factor
 
     def correlate(self, array: Array, taps: tuple[float, ...], axes: Sequence[int]) -> Array:
-        return Correlation.apply(array, taps, axes)
+        return correlate(array, taps, axes)
 
     def read(self, op: str, array: Array) -> Array:
         if op in ("coarse", "fine") and array.dtype == torch.uint64:  # CUDA has no `&` for it.

@@ -4,7 +4,7 @@ Autograd would give every shifted view a gradient as large as the image.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -15,12 +15,14 @@ from .base import shifts
 _BLOCK = 2**18
 
 
-def correlate(array: torch.Tensor, taps: tuple[float, ...], axes: Sequence[int]) -> torch.Tensor:
+def _filtered(array: torch.Tensor, taps: tuple[float, ...], axes: Sequence[int]) -> torch.Tensor:
     if array.device.type == "cpu" and math.prod(array.shape) > _BLOCK:
         for axis in range(axes[0]):
             if array.shape[axis] > 1:
-                pieces = array.split(max(1, array.shape[axis] * _BLOCK // array.numel()), axis)
-                return torch.cat([correlate(piece, taps, axes) for piece in pieces], axis)
+                pieces = torch.split(
+                    array, max(1, array.shape[axis] * _BLOCK // array.numel()), axis
+                )
+                return torch.cat([_filtered(piece, taps, axes) for piece in pieces], axis)
     for axis in axes:
         views = shifts(array, axis, len(taps))
         array = views[0] * taps[0]
@@ -29,12 +31,12 @@ def correlate(array: torch.Tensor, taps: tuple[float, ...], axes: Sequence[int])
     return array
 
 
-class Correlation(torch.autograd.Function):
+class _Correlation(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
     def forward(array: torch.Tensor, taps: tuple[float, ...], axes: Sequence[int]) -> torch.Tensor:
-        return correlate(array, taps, axes)
+        return _filtered(array, taps, axes)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
@@ -43,8 +45,11 @@ class Correlation(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> Any:
         padded = torch.nn.functional.pad(gradient, [len(ctx.taps) - 1] * (2 * len(ctx.axes)))
-        return Correlation.apply(padded, ctx.taps, ctx.axes), None, None
+        return correlate(padded, ctx.taps, ctx.axes), None, None
 
     @staticmethod
     def jvp(ctx: Any, tangent: torch.Tensor, *_: Any) -> Any:
-        return Correlation.apply(tangent, ctx.taps, ctx.axes)
+        return correlate(tangent, ctx.taps, ctx.axes)
+
+
+correlate: Callable[..., torch.Tensor] = _Correlation.apply

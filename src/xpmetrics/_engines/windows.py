@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 
 from .._backends import Backend
 from .._backends.base import shifts
@@ -79,7 +79,7 @@ def _whole(windows: Windows, batch: Batch) -> Array:
     if backend.work_name == "float64":
         found = _about_origins(backend, images, keep, windows.taps, space)
     else:
-        found = _about_middle_taps(images, windows.taps, space)
+        found = _about_middle_taps(backend, images, windows.taps, space)
     [scores] = windows.score.run(backend.functions, lambda moment: getattr(found, moment.value))
     if keep is True:
         counts = backend.full(batch.summary_shape, float(math.prod(scores.shape[space[0] :])))
@@ -109,26 +109,35 @@ def _about_origins(
     return moments([backend.correlate(each, taps, space) for each in maps], origins)
 
 
-def _about_middle_taps(images: Sequence[Array], taps: tuple[float, ...], space: Axes) -> Moments:
-    """Each pass takes moments about its middle tap, so that float32 has nothing to cancel.
-
-    A mean is held as that tap's pixel and an offset from it.
-    """
-    middle, offsets, variances = len(taps) // 2, [], []  # type: ignore[var-annotated]
+def _about_middle_taps(
+    backend: Backend, images: Sequence[Array], taps: tuple[float, ...], space: Axes
+) -> Moments:
+    """Each pass takes moments about its middle tap, so that float32 has nothing to cancel."""
+    found: Sequence[Array] = ()
     for axis in space:
-        pixels, offsets, variances = (
-            [shifts(each, axis, len(taps)) for each in maps]
-            for maps in (images, offsets, variances)
-        )
-        means = [0.0] * 4
-        for index, tap in enumerate(taps):
-            steps = [each[index] - each[middle] for each in pixels]
-            for side, each in enumerate(offsets):
-                steps[side] = steps[side] + (each[index] - each[middle])
-            terms = powers(*steps)
-            for side, each in enumerate(variances, start=2):
-                terms[side] = terms[side] + each[index]
-            means = [mean + tap * term for mean, term in zip(means, terms, strict=True)]
-        found = moments(means, [each[middle] for each in offsets] or [0.0, 0.0])
-        images, offsets, variances = [each[middle] for each in pixels], [*found[:2]], [*found[2:]]
-    return Moments(images[0] + offsets[0], images[1] + offsets[1], *variances)
+        images, found = backend.once(partial(_centred_pass, taps, axis), images, found)
+    return Moments(images[0] + found[0], images[1] + found[1], *found[2:])
+
+
+def _centred_pass(
+    taps: tuple[float, ...], axis: int, images: Sequence[Array], earlier: Sequence[Array]
+) -> tuple[list[Array], Moments]:
+    """The middle taps' pixels, and moments whose means are offsets from those.
+
+    `earlier` are such moments from the passes along other axes, if there were any.
+    """
+    pixels, offsets, variances = (
+        [shifts(each, axis, len(taps)) for each in maps]
+        for maps in (images, earlier[:2], earlier[2:])
+    )
+    middle, means = len(taps) // 2, [0.0] * 4
+    for index, tap in enumerate(taps):
+        steps = [each[index] - each[middle] for each in pixels]
+        for side, each in enumerate(offsets):
+            steps[side] = steps[side] + (each[index] - each[middle])
+        terms = powers(*steps)
+        for side, each in enumerate(variances, start=2):
+            terms[side] = terms[side] + each[index]
+        means = [mean + tap * term for mean, term in zip(means, terms, strict=True)]
+    origins = [each[middle] for each in offsets] or [0.0, 0.0]
+    return [each[middle] for each in pixels], moments(means, origins)

@@ -84,7 +84,9 @@ class FeatureSets(Family):
 
     def sets(self, backend: Backend, arrays: Arrays) -> dict[str, Batch]:
         """Those that are given, each with the operand "features", reduced along its rows."""
-        sets = {n: self._set(backend, n, arrays) for n in ("y_true", "y_pred") if n in arrays}
+        sets: dict[str, Batch] = {
+            n: self._set(backend, n, arrays) for n in ("y_true", "y_pred") if n in arrays
+        }
         widths = [batch.shape[1] for batch in sets.values()]
         if not sets:
             raise TypeError("y_true and y_pred are both None; pass features for at least one")

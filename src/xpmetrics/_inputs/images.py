@@ -49,7 +49,7 @@ class ImageOptions(ReducedOptions, total=False):
 
 def range_of(data_range: DataRange) -> tuple[float, float]:
     """Black, and the width from there to white. None is the range of uint8."""
-    if not isinstance(data_range, tuple | list):
+    if not isinstance(data_range, tuple):
         return 0.0, 255.0 if data_range is None else check_positive("data_range", data_range)
     if len(data_range) != 2:
         raise ValueError(f"data_range must be a width or (low, high), got {data_range!r}")

@@ -12,8 +12,8 @@ def check_labels(contents: Mapping[str, Contents], free_axes: Mapping[str, int])
     labelled = [(name, item.array, item.labels) for name, item in contents.items() if item.labels]
     for (name, array, labels), (other, other_array, other_labels) in combinations(labelled, 2):
         free = {free_axes[key] % array.ndim for key in (name, other) if key in free_axes}
-        for axis in sorted(labels.keys() & other_labels.keys()):
-            ours, theirs = labels[axis], other_labels[axis]
+        for axis, other_axis in _facing_axes(labels, other_labels):
+            ours, theirs = labels[axis], other_labels[other_axis]
             if (
                 None not in (ours.dimension, theirs.dimension)
                 and ours.dimension != theirs.dimension
@@ -23,13 +23,23 @@ def check_labels(contents: Mapping[str, Contents], free_axes: Mapping[str, int])
                     f"{theirs.dimension!r}; match them with {other}.transpose(*{name}.dims)"
                 )
             # Lengths that differ either broadcast or are refused with the shapes.
-            paired = axis not in free and array.shape[axis] == other_array.shape[axis]
+            paired = axis not in free and array.shape[axis] == other_array.shape[other_axis]
             if paired and not _same(ours, theirs):
                 raise ValueError(
                     f"{name} and {other} differ in their {ours.kind} along axis {axis} "
                     f"({_start(ours.values)} against {_start(theirs.values)}); align them "
                     "(reindex_like, select), or pass .to_numpy() to pair them by position"
                 )
+
+
+def _facing_axes(*labels: Mapping[int, AxisLabels]) -> list[tuple[int, int]]:
+    """By position, unless names show that one leaves out an axis, as a mask may the channels."""
+    first, second = ([each.dimension for each in axes.values()] for axes in labels)
+    shared = [name for name in first if name is not None and name in second]
+    in_order = shared == [name for name in second if name in shared]
+    if len(shared) > 1 and in_order and shared in (first, second):
+        return [(first.index(name), second.index(name)) for name in shared]
+    return [(axis, axis) for axis in sorted(labels[0].keys() & labels[1].keys())]
 
 
 def _same(first: AxisLabels, second: AxisLabels) -> bool:

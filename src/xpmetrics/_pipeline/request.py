@@ -68,7 +68,7 @@ def read_item(
     for name, value in {**options, **bound}.items():
         if name not in definition.family.arrays:
             if definition.takes(name):
-                settings.append((name, _hashable(name, value)))
+                settings.append((name, hashable(name, value)))
         elif bound.get(name) is not None:
             arrays[f"{label}/{name}"] = value
             own_arrays.append(name)
@@ -113,11 +113,11 @@ def _labelled(metrics: Metrics) -> list[tuple[str | None, Any]]:
     return [(None, metric) for metric in (metrics if several else [metrics])]
 
 
-def _hashable(name: str, value: Any) -> Any:
+def hashable(name: str, value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, list | tuple | range):
-        return tuple([_hashable(name, item) for item in value])
+        return tuple([hashable(name, item) for item in value])
     if value is None or isinstance(value, str | int | float):
         return value
     raise TypeError(

@@ -69,8 +69,8 @@ class _Kernel:
         *outer, columns = _TILES[dimensions]
         padded = -(-(columns + self.taps - 1) // LANES) * LANES
         sizes = [length + self.taps - 1 for length in outer]
-        self.pixels = self._reserve(*sizes, 2 + self.is_masked, padded)
         self.line = self._reserve(4 + self.is_masked, padded)
+        self.pixels = self._reserve(*sizes, 2 + self.is_masked, padded)  # Not first: see _decode.
         self.rings = [
             self._reserve(self.taps, *outer[axis + 1 :], 4 + self.is_masked, columns)
             for axis in range(len(outer))
@@ -100,7 +100,8 @@ class _Kernel:
         ends = [[Variable(f.lift(x, lanes=LANES)) for x in (math.inf, -math.inf)] for _ in range(2)]
         with ExitStack() as loops:
             row = [loops.enter_context(f.loop(0, size)) for size in self.sizes[:-1]]
-            # The last vector steps back, so that nothing is read beyond the row.
+            # The last vector steps back, so that nothing is read beyond the row. In a tile that is
+            # narrower than a vector it is stored over the end of the row before, which is unused.
             column = f.intrinsic(
                 "smin", loops.enter_context(f.loop(0, width, LANES)), width - LANES
             )
@@ -225,7 +226,7 @@ def _tiles(batch: Batch, overlap: int, strides: Array) -> Array:
 
 def window_sums(windows: Windows, batch: Batch) -> Array | None:
     backend, dimensions, overlap = batch.backend, len(batch.reduced), len(windows.taps) - 1
-    if len(windows.taps) > _MOST_TAPS[dimensions]:
+    if len(windows.taps) > _MOST_TAPS[dimensions] or batch.shape[-1] < LANES:
         return None
     addresses, operands, steps = [], [], []
     for name, array in batch.operands.items():
@@ -237,8 +238,6 @@ def window_sums(windows: Windows, batch: Batch) -> Array | None:
         operands.append(_Operand(name, memory.dtype, steps[-1][-1]))
     strides = np.array(steps, np.int64).T.copy()
     grid = _tiles(batch, overlap, strides)
-    if grid[..., dimensions - 1].min() < LANES:
-        return None
 
     # Tiles are taken in the order of memory, so that interleaved channels are fetched once.
     tiles = grid.reshape(-1, grid.shape[-1])

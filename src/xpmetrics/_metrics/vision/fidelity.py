@@ -16,6 +16,7 @@ from ..._inputs.images import DataRange, ImageOptions, Pictures, range_of
 from ..._inputs.options import check_choice
 from ..._pipeline.calls import metric
 from ..._pipeline.definition import recipe
+from ..._pipeline.request import hashable
 from ..._typing import Array, ArrayLike, Arrays
 from .pixels import SIDES, components, split_channels
 
@@ -112,9 +113,8 @@ def luma(image: ArrayLike, *, layout: str, data_range: DataRange = None) -> Arra
 def _luma(_: None, image: ArrayLike, layout: str, data_range: Any) -> Arrays:
     if image is None:
         raise TypeError("image is None; pass an array")
-    data_range = tuple(data_range) if isinstance(data_range, list) else data_range
     backend, arrays = read_arrays({"image": image}, {})
-    family = Pictures(layout=layout, data_range=data_range, luma=True)
+    family = Pictures(layout=layout, data_range=hashable("data_range", data_range), luma=True)
     return {"luma": backend.call(_converter(family), arrays["image"])}
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 from typing import Unpack
 
+from ..._backends.base import stretch
 from ..._engines.groups import spread
 from ..._engines.windows import elements, window_sums
 from ..._formula import symbolic as xp
@@ -112,8 +113,8 @@ def _halved(pixels: Program, images: Batch) -> Batch:
 
     def cells(array: Array, join: Array) -> Array:
         for axis in (axis for axis in images.reduced if array.shape[axis] > 1):
-            before, end = [slice(None)] * axis, array.shape[axis] // 2 * 2
-            array = join(*(array[(*before, slice(start, end, 2), ...)] for start in (0, 1)))
+            end = array.shape[axis] // 2 * 2
+            array = join(stretch(array, axis, 0, end, 2), stretch(array, axis, 1, end, 2))
         return array
 
     def halve(piece: Batch) -> Arrays:
@@ -125,8 +126,8 @@ def _halved(pixels: Program, images: Batch) -> Batch:
         return operands
 
     axis = images.reduced[0]
-    block = backend.block_size([*images.operands.values()]) or images.size
-    rows = max(1, block * shape[axis] // images.size) if block < images.size else shape[axis]
+    block = backend.block_size([*images.operands.values()])
+    rows = max(1, block * shape[axis] // images.size) if block and images.size else shape[axis]
     pieces = [*map(halve, images.part(axis, 0, 2 * shape[axis]).split(axis, 2 * rows))]
     return images._replace(operands=joined(backend, pieces, axis), shape=tuple(shape))
 

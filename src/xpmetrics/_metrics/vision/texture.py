@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Unpack
 
 from ..._backends import Backend
+from ..._backends.base import shifts, stretch
 from ..._engines.groups import spread
 from ..._engines.order import quantiles
 from ..._formula import symbolic as xp
@@ -91,22 +92,29 @@ def _squared_slope(backend: Backend, image: Array, keep: Array, axis: int) -> Ar
     """By central differences, or one-sided ones beside a border or a masked pixel."""
     arrays = backend.xp
 
-    def stretch(array: Array, start: int | None, stop: int | None) -> Array:
-        return array[(*[slice(None)] * axis, slice(start, stop), ...)]
-
     def both_sides(steps: Array) -> Array:
-        border = arrays.zeros_like(stretch(steps, 0, 1))
-        padded = arrays.concat([border, steps, border], axis=axis)
-        return stretch(padded, 1, None) + stretch(padded, None, -1)
+        border = arrays.zeros_like(stretch(steps, axis, 1))
+        before, after = shifts(arrays.concat([border, steps, border], axis=axis), axis, 2)
+        return before + after
 
-    keep = arrays.broadcast_to(
-        keep, (*keep.shape[:axis], image.shape[axis], *keep.shape[axis + 1 :])
-    )
-    known = stretch(keep, 1, None) & stretch(keep, None, -1)
-    steps = backend.where(known, stretch(image, 1, None) - stretch(image, None, -1), 0.0)
-    return arrays.square(
-        both_sides(steps) * backend.where(both_sides(backend.widen(known)) > 1, 0.5, 1.0)
-    )
+    shape = (*keep.shape[:axis], image.shape[axis], *keep.shape[axis + 1 :])
+    known = arrays.logical_and(*shifts(arrays.broadcast_to(keep, shape), axis, 2))
+    steps = backend.where(known, arrays.subtract(*shifts(image, axis, 2)), 0.0)
+    share = backend.where(both_sides(backend.widen(known)) > 1, 0.5, 1.0)
+    return arrays.square(both_sides(steps) * share)
+
+
+def _strength(images: Batch) -> Array:
+    """The squared length of the truth's gradient, over all channels."""
+    backend = images.backend
+    strength = backend.full((*images.shape[:C], 1, *images.shape[C + 1 :]), 0.0)
+    is_eager = backend.block_size([*images.operands.values()]) is not None
+    for channels in images.split(images.reduced[0], 1) if is_eager else [images]:
+        true, keep = kept_values(channels, TRUE)
+        for axis in (axis for axis in images.reduced[1:] if images.shape[axis] > 1):
+            slopes = _squared_slope(backend, backend.detach(true), keep, axis)
+            strength = strength + backend.xp.sum(slopes, axis=C, keepdims=True)
+    return strength
 
 
 @dataclass(frozen=True)
@@ -117,13 +125,9 @@ class _Edges:
         return per_image(batch, self._measure)
 
     def _measure(self, images: Batch) -> Arrays:
-        backend = images.backend
-        true, keep = kept_values(images, TRUE)
-        true = backend.detach(true)
-        strength = backend.full((*images.shape[:C], 1, *images.shape[C + 1 :]), 0.0)
-        for axis in (axis for axis in images.reduced[1:] if images.shape[axis] > 1):
-            slopes = _squared_slope(backend, true, keep, axis)
-            strength = strength + backend.xp.sum(slopes, axis=C, keepdims=True)
+        # Computed again, it could round differently and no longer tie with its own quantile.
+        strength = images.backend.once(lambda: _strength(images))
+        [keep] = kept_values(images)
         shape = (*images.shape[:C], keep.shape[C], *images.shape[C + 1 :])
         pixels = images._replace(operands={"strength": strength, "mask": keep}, shape=shape)
         threshold = spread(pixels, *quantiles(pixels, _STRENGTH, [1 - self.fraction]))
