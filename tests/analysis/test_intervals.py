@@ -129,6 +129,15 @@ def test_bad_values_and_empty_groups_give_no_plausible_limits():
     np.testing.assert_array_equal(found.low, [np.nan, np.nan])
 
 
+@pytest.mark.parametrize("metric", ["mae", "median_absolute_error"])
+def test_a_group_of_one_sample_has_no_interval(rng, metric):
+    t, a, b = rng.normal(size=(3, 20))
+    ids = (np.arange(20) == 0).astype(int)
+    found = xpm.compare(t, a, b, metric, group_ids=ids, num_groups=2)[metric]
+    assert np.isfinite(found.difference).all()
+    assert np.isnan([found.low, found.high, found.p_value]).tolist() == [[False, True]] * 3
+
+
 def test_limits_stay_within_the_range_of_the_score():
     hits = xpm.bootstrap(np.zeros(50), 5.0 * (np.arange(50) < 2), test_mean_metric.within)["within"]
     assert 0.7 < hits.low < 0.9 and hits.high == 1

@@ -175,8 +175,8 @@ def _result(backend: Backend, estimate: Array, limits: Array) -> list[Array]:
     # An infinity or NaN in the data is one in the population, whatever a resample misses.
     finite = np.isfinite(value)
     parts = [
-        np.where(finite, np.fmin(low, value), value),
-        np.where(finite, np.fmax(high, value), value),
+        np.where(finite, np.minimum(low, value), value),
+        np.where(finite, np.maximum(high, value), value),
         np.where(finite, p_value, np.nan),
     ]
     moved = [backend.from_numpy(part.astype(value.dtype)) for part in parts]

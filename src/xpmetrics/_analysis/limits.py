@@ -13,6 +13,9 @@ import numpy as np
 
 from .._typing import Array
 
+# A lone sample, which says nothing of spread, is in at most 75% of resamples; one of two is in 86%.
+_LEAST_DEFINED = 0.8
+
 
 class Resampled(NamedTuple):
     """Row 0 of each array is for the data as it is, and each other row for one resample.
@@ -43,7 +46,7 @@ def limits(resampled: Resampled, confidence: float) -> Array:
 def _limits(scores: Array, shifts: Array, errors: Array, confidence: float) -> tuple[float, ...]:
     score, error = scores[0], errors[0]
     defined = np.flatnonzero(~np.isnan(scores[1:])) + 1  # A resample may miss all of a small group.
-    if not len(defined):
+    if len(defined) < _LEAST_DEFINED * (len(scores) - 1):
         return math.nan, math.nan, math.nan
     scores, shifts, errors = np.sort(scores[defined]), shifts[defined], errors[defined]
     # The rank at which a limit passes zero just as the p-value passes 1 - confidence.

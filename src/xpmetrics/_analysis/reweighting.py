@@ -11,9 +11,10 @@ from .._pipeline.scoring import Scorer
 from .._typing import Array
 from .draws import Draws
 from .limits import Resampled, contrast, limits
+from .products import Products
 from .samples import Entries, entries_of
 from .subject import Subject
-from .sums import Sums, weighted_sums
+from .sums import Sums
 
 # Resampled scores that are held at one time. Further groups and slices repeat the draws.
 _MOST_SCORES = 2**21
@@ -56,22 +57,23 @@ class _Resampler:
     def run(self, draws: Draws) -> Resampled:
         sums, samples = self.sums, self.entries.samples
         once = np.ones((1, len(samples)))
-        influence = self._influence(sums.totals(once)[0])
-        powers = np.stack([influence, influence**2], axis=-1)
+        whole = sums.totals(once, np.add.reduceat(sums.values, self.starts)[None])
+        influence = self._influence(whole[0])
+        products = Products(sums.groups, sums.values, influence, influence**2)
         in_order = np.array_equal(samples, np.arange(draws.samples))
 
-        def weigh(counts: Array) -> tuple[Array, Array]:
-            return self._finish(sums.totals(counts)), weighted_sums(counts, powers, sums.groups)
+        def weigh(counts: Array) -> list[Array]:
+            totals, *moments = products(counts)
+            return [self._finish(sums.totals(counts, totals)), *moments]
 
-        def resample(run: range) -> tuple[Array, Array]:
+        def resample(run: range) -> list[Array]:
             counts = draws.counts(run)
             return weigh(counts if in_order else counts.take(samples, axis=1))
 
-        runs = draws.runs(min(_LONGEST_RUN, _MOST_COUNTS // max(draws.samples, len(samples))))
-        scores, moments = map(
-            np.concat, zip(weigh(once), *map_in_threads(resample, runs), strict=True)
-        )
-        linear, squares = np.moveaxis(moments, -1, 0)
+        fitting = min(_LONGEST_RUN, _MOST_COUNTS / max(draws.samples, len(samples)))
+        runs = draws.runs(int(2 ** math.floor(math.log2(fitting))))  # BLAS favours powers of two.
+        parts = [weigh(once), *map_in_threads(resample, runs)]
+        scores, linear, squares = map(np.concat, zip(*parts, strict=True))
         errors = np.sqrt(np.maximum(squares - linear**2 / draws.samples, 0))
         return Resampled(scores, linear - linear[0], errors)
 

@@ -1,7 +1,6 @@
 """The samples' statistics in a form that merges by addition, so that resampling is a product."""
 
-from functools import partial
-from itertools import pairwise, product
+from itertools import pairwise
 
 import numpy as np
 
@@ -12,8 +11,6 @@ from .._typing import Array
 _CANDIDATES = 48
 # A variance below this share of the squares that it was taken from is their rounding.
 _ROUNDING = 1e-12
-# For larger products BLAS starts threads of its own, which stall beside ours or on a busy machine.
-_LARGEST_PRODUCT, _WIDEST_TILE = 2**18, 128
 
 
 class Sums:
@@ -48,20 +45,17 @@ class Sums:
         rows[first_centre : self._first_max] *= weight
         rows[self._first_max :, ~scored] = -np.inf
 
-        peaks = self.values[..., self._first_max :]
-        self._highest = [
-            group.start + np.argsort(peaks[group], axis=0)[-_CANDIDATES:] for group in self.groups
-        ]
-        self._peaks = [*map(partial(np.take_along_axis, peaks, axis=0), self._highest)]
+        peaks, last = self.values[..., self._first_max :], np.arange(-_CANDIDATES, 0)
+        orders = (group.start + np.argsort(peaks[group], axis=0) for group in self.groups)
+        # A small group repeats its lowest, so that all groups fit one array.
+        self._highest = np.stack([order[np.maximum(last, -len(order))] for order in orders])
+        self._peaks = np.stack([np.take_along_axis(peaks, each, 0) for each in self._highest])
 
-    def totals(self, counts: Array) -> Array:
-        """The `values` of each group, for each row of `counts`, which has a column per entry."""
-        totals = weighted_sums(counts, self.values, self.groups)
-        if self._first_max < len(self.reduction.rows):
-            for place, (highest, peaks) in enumerate(zip(self._highest, self._peaks, strict=True)):
-                drawn = np.where(counts[:, highest] > 0, peaks, -np.inf)
-                totals[:, place, ..., self._first_max :] = drawn.max(axis=1)
-        return totals
+    def totals(self, counts: Array, sums: Array) -> Array:
+        """`sums`, the products of `counts` and `values`, with the drawn maxima put in."""
+        drawn = np.where(counts[:, self._highest] > 0, self._peaks, -np.inf)
+        sums[..., self._first_max :] = drawn.max(axis=2)
+        return sums
 
     def nudged(self, totals: Array, entries: slice, step: float) -> Array:
         """`totals`, one per entry, with that entry counted `step` times more."""
@@ -78,20 +72,6 @@ class Sums:
             is_rounding = first == second and moment < _ROUNDING * sums[row]
             summary[row, 0] = np.where(is_rounding, 0, moment)
         return summary
-
-
-def weighted_sums(counts: Array, values: Array, groups: list[slice]) -> Array:
-    """Sums over each group's entries, of shape (rows of `counts`, groups, *values.shape[1:])."""
-    matrix = values.reshape(len(values), -1)
-    sums = np.zeros((len(counts), len(groups), matrix.shape[1]))
-    width = min(matrix.shape[1], _WIDEST_TILE)
-    height = _LARGEST_PRODUCT // (len(counts) * width)
-    for (place, group), left in product(enumerate(groups), range(0, matrix.shape[1], width)):
-        columns = slice(left, left + width)
-        for top in range(group.start, group.stop, height):
-            rows = slice(top, min(top + height, group.stop))
-            sums[:, place, columns] += counts[:, rows] @ matrix[rows, columns]
-    return sums.reshape(*sums.shape[:2], *values.shape[1:])
 
 
 def _median(values: Array, scored: Array) -> Array:

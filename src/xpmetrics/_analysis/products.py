@@ -1,0 +1,39 @@
+"""Sums weighted by counts, as matrix products."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from .._typing import Array
+
+# For larger products BLAS starts threads of its own, which stall beside ours or on a busy machine.
+_LARGEST_PRODUCT, _WIDEST_TILE = 2**18, 128
+
+
+class Products:
+    """Arrays with a row per entry, side by side in one matrix, less their columns of zeros."""
+
+    def __init__(self, groups: Sequence[slice], *arrays: Array) -> None:
+        self._groups, self._shapes = groups, [array.shape[1:] for array in arrays]
+        matrices = [array.reshape(len(array), -1) for array in arrays]
+        used = [matrix.any(axis=0) for matrix in matrices]
+        self._used = np.concat(used)
+        self._matrix = np.hstack([*map(np.compress, used, matrices, [1] * len(used))])
+
+    def __call__(self, counts: Array) -> list[Array]:
+        """Each array's sums, with an axis for the rows of `counts` and one for the groups."""
+        leading, columns = (len(counts), len(self._groups)), self._matrix.shape[1]
+        packed = np.zeros((*leading, columns))
+        for left in range(0, columns, _WIDEST_TILE):
+            matrix, sums = (x[..., left : left + _WIDEST_TILE] for x in (self._matrix, packed))
+            height = _LARGEST_PRODUCT // (len(counts) * matrix.shape[1])
+            for place, group in enumerate(self._groups):
+                for top in range(group.start, group.stop, height):
+                    rows = slice(top, min(top + height, group.stop))
+                    sums[:, place] += counts[:, rows] @ matrix[rows]
+        every = np.zeros((*leading, len(self._used)))
+        every[..., self._used] = packed
+        parts = np.split(every, [*accumulate(map(math.prod, self._shapes[:-1]))], axis=-1)
+        return [x.reshape(*leading, *shape) for x, shape in zip(parts, self._shapes, strict=True)]
