@@ -92,8 +92,9 @@ class JaxBackend(Backend):
     def gathered(self, arrays: Arrays) -> Arrays:
         def whole(array: Array) -> Array:
             sharding = jax.typeof(array).sharding  # It names only explicit axes.
-            everywhere = sharding.update(spec=jax.P())
-            return jax.sharding.reshard(array, everywhere) if any(sharding.spec) else array
+            if not any(sharding.spec):
+                return array
+            return jax.sharding.reshard(array, sharding.update(spec=jax.P()))  # type: ignore[no-untyped-call]
 
         return {name: whole(array) for name, array in arrays.items()}
 
