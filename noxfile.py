@@ -25,10 +25,11 @@ def test(session, backends, *options):
 
 
 @nox.session
-def jax(session):
+@nox.parametrize("backend", ["jax", "jax-x64"], ids=["x64-off", "x64-on"])
+def jax(session, backend):
     """JAX, with x64 off and on."""
     install(session, "test-jax", extras="jax")
-    test(session, "jax,jax-x64")
+    test(session, backend)
 
 
 @nox.session
