@@ -7,7 +7,16 @@ import pytest
 
 import xpmetrics as xpm
 from tests.support.oracle import assert_scores, bind_all, check_rows, expected
-from tests.support.reference import GENERAL, KINDS, ORDER, TABLE, affordable, anywhere, on_device, sample
+from tests.support.reference import (
+    GENERAL,
+    KINDS,
+    ORDER,
+    TABLE,
+    affordable,
+    anywhere,
+    on_device,
+    sample,
+)
 
 SHAPE = (4, 3, 5)
 _draw = np.random.default_rng(1)
