@@ -42,7 +42,7 @@ def test_equally_good_models_are_told_apart_one_time_in_twenty(rng, kind):
 
 
 def test_a_mean_gets_the_textbook_interval(rng):
-    squares = rng.normal(size=200) ** 2
+    squares = rng.lognormal(size=200)
     drawn = squares[Draws(200, 999, 0).picks(range(999))]
     t_values = np.sort((drawn.mean(1) - squares.mean()) / drawn.std(1))
     studentised = squares.mean() - t_values[[-25, 24]] * squares.std()

@@ -131,10 +131,11 @@ def test_centred_scores_do_not_cancel(resampled, truth):
     np.testing.assert_allclose(resampled, by_copying(truth, prediction, metrics, {}), 1e-10, 1e-10)
 
 
-def test_the_maximum_of_many_samples(resampled):
-    t, p = uniform(2, 500)
-    xpm.bootstrap(t, p, ["max_error"], 0.9, RESAMPLES)
-    np.testing.assert_array_equal(resampled, by_copying(t, p, ["max_error"], {}))
+@pytest.mark.parametrize("shape", [(20_000,), (300, 40)], ids=["tall", "wide"])
+def test_many_samples(resampled, shape):
+    (t, p), metrics = uniform(2, *shape), ["max_error", "nmse"]
+    xpm.bootstrap(t, p, metrics, 0.9, RESAMPLES, axis=0)
+    np.testing.assert_allclose(resampled, by_copying(t, p, metrics, {"axis": 0}), rtol=1e-12)
 
 
 def test_groups_and_slices_taken_in_pieces_give_the_same(monkeypatch):
@@ -145,6 +146,16 @@ def test_groups_and_slices_taken_in_pieces_give_the_same(monkeypatch):
     monkeypatch.setattr(samples, "_MOST_NUMBERS", 2 * 6 * t.size)
     for key, value in xpm.bootstrap(t, p, ["rmse"], **options)["rmse"].items():
         np.testing.assert_allclose(value, whole[key], rtol=1e-9)
+
+
+@pytest.mark.needs("llvmlite")
+@pytest.mark.parametrize("size", [2, 2**14, 2**14 + 1, 40_003])
+def test_both_engines_count_the_same_draws(monkeypatch, size):
+    counts = []
+    for engine in ("portable", "compiled"):
+        monkeypatch.setenv("XPMETRICS_ENGINE", engine)
+        counts.append(Draws(size, 9, 1).counts(range(9)))
+    np.testing.assert_array_equal(*counts)
 
 
 def test_counts_are_multinomial_across_stretches():

@@ -28,12 +28,20 @@ class Products:
         packed = np.zeros((*leading, columns))
         for left in range(0, columns, _WIDEST_TILE):
             matrix, sums = (x[..., left : left + _WIDEST_TILE] for x in (self._matrix, packed))
-            height = _LARGEST_PRODUCT // (len(counts) * matrix.shape[1])
             for place, group in enumerate(self._groups):
-                for top in range(group.start, group.stop, height):
-                    rows = slice(top, min(top + height, group.stop))
-                    sums[:, place] += counts[:, rows] @ matrix[rows]
+                sums[:, place] = _product(counts[:, group], matrix[group])
         every = np.zeros((*leading, len(self._used)))
         every[..., self._used] = packed
         parts = np.split(every, [*accumulate(map(math.prod, self._shapes[:-1]))], axis=-1)
         return [x.reshape(*leading, *shape) for x, shape in zip(parts, self._shapes, strict=True)]
+
+
+def _product(counts: Array, matrix: Array) -> Array:
+    """The tiles go in one stack, as NumPy keeps the GIL for a product with a small result."""
+    height = _LARGEST_PRODUCT // (len(counts) * matrix.shape[1])
+    tiles, rest = divmod(len(matrix), height)
+    product = counts[:, :rest] @ matrix[:rest]
+    if tiles:
+        stack = counts[:, rest:].reshape(len(counts), tiles, height).swapaxes(0, 1)
+        product += (stack @ matrix[rest:].reshape(tiles, height, -1)).sum(axis=0)
+    return product
