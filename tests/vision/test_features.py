@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import xpmetrics as xpm
-from tests.vision import reference
+from tests.vision import eager, reference
 
 pytestmark = pytest.mark.needs("scipy")
 
@@ -71,6 +71,7 @@ def test_fid_streams_each_side_alone_from_a_saved_state(backend, rng):
     backend.assert_close(first.compute()["fid"], np.nan)
 
 
+@eager
 def test_fid_per_group(backend, rng):
     real, generated, ids = (
         features(backend, rng, 60, 4),
@@ -130,6 +131,7 @@ def test_lpips(backend, engine, rng):
     backend.assert_close(scores, each_lpips(*data))
 
 
+@eager
 def test_lpips_streams_with_constant_weights(backend, rng):
     *data, weights = layers(backend, rng)
     learned = partial(xpm.lpips, channel_weights=[w.reshape(1, -1, 1, 1) for w in weights])

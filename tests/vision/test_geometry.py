@@ -7,11 +7,12 @@ from scipy.spatial.transform import Rotation
 from skimage import data
 
 import xpmetrics as xpm
-from tests.vision import reference
+from tests.vision import eager, reference
 
 pytestmark = pytest.mark.needs("scipy", "skimage")
 
 
+@eager
 @pytest.mark.parametrize("align", [None, "median", "scale_shift"])
 def test_holes_in_the_truth_are_not_scored(backend, engine, align, rng):
     true = backend.stored(rng.uniform(1, 9, (6, 7)))

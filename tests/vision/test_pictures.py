@@ -8,13 +8,12 @@ from skimage import color, data
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 import xpmetrics as xpm
-from tests.vision import reference
+from tests.vision import eager, reference
 
 pytestmark = pytest.mark.needs("skimage")
 
 PAPER = {"gaussian_weights": True, "use_sample_covariance": False}
 SKIMAGE_DEFAULT = {"window": "uniform", "window_size": 7, "sample_covariance": True}
-eager = pytest.mark.backends("numpy", "strict", "torch", "cupy")
 
 
 @cache
@@ -213,3 +212,12 @@ def test_every_width_of_the_last_tile(backend, engine, rng):
         expected = reference.ssim(true, pred, keep, data_range=1, window_size=3)
         score = xpm.ssim(true[0], pred[0], mask=keep, data_range=1, window_size=3)
         assert score == pytest.approx(expected, abs=1e-12)
+
+
+@pytest.mark.needs("dask")
+def test_luma_stays_lazy():
+    import dask.array as da
+
+    image = photograph(6, 7)[0]
+    lazy = xpm.luma(da.from_array(image, chunks=2), layout="HWC")
+    assert lazy.compute() == pytest.approx(color.rgb2ycbcr(image)[..., :1], rel=1e-12)

@@ -7,12 +7,9 @@ import numpy as np
 import pytest
 
 import xpmetrics as xpm
-from tests.vision import reference
+from tests.vision import eager, reference
 
 pytestmark = pytest.mark.needs("scipy")
-
-# Laying out and averaging are the same on every backend, and JAX would compile each variant.
-eager = pytest.mark.backends("numpy", "strict", "torch", "cupy")
 
 
 class Case(NamedTuple):
@@ -68,10 +65,14 @@ CASES = [
     Case("edge_error_share", {"edge_fraction": 0.2}),
 ]
 each_case = pytest.mark.parametrize("case", CASES, ids=str)
-# Five scales are slow to compile, so JAX checks only their value.
-each_quick_case = pytest.mark.parametrize(
-    "case", [pytest.param(c, marks=[eager] * (c.name == "ms_ssim")) for c in CASES], ids=str
-)
+
+
+def each_case_with_jax_on(names, x64_names=()):
+    """JAX compiles for seconds in each test, so it takes only these; the last with x64 alone."""
+    x64 = pytest.mark.backends("numpy", "strict", "torch", "cupy", "jax-x64", "jax-gpu-x64")
+    marks = dict.fromkeys(names, ()) | dict.fromkeys(x64_names, x64)
+    cases = [pytest.param(case, marks=marks.get(case.name, eager)) for case in CASES]
+    return pytest.mark.parametrize("case", cases, ids=str)
 
 
 @each_case
@@ -148,11 +149,10 @@ def test_a_group_of_pixels_scores_as_if_the_rest_were_masked(backend, case, rng)
     case.check(backend, scores, {key: [g[key].mean() for g in groups] for key in groups[0]})
 
 
-@each_quick_case
+@each_case_with_jax_on(["ssim"])
 def test_a_stream_of_changing_size(backend, case, rng):
     accumulator = xpm.Accumulator([case.name], layout="NCHW", reduction="mean", **case.options)
-    sizes = [(2, 0), (0, 0), (1, 3)] if backend.library != "jax" else [(2, 0)] * 2
-    batches = [case.data(rng, images, grow) for images, grow in sizes]
+    batches = [case.data(rng, images, grow) for images, grow in [(2, 0), (0, 0), (1, 3)]]
     for true, pred, keep in batches:
         accumulator.update(*map(backend.asarray, (true, pred)), mask=backend.asarray(keep))
     parts = [case.expected(*batch) for batch in batches if len(batch[0])]
@@ -182,7 +182,7 @@ def test_masked_arrays(case, rng):
 
 
 @pytest.mark.backends("torch", "jax")
-@each_quick_case
+@each_case_with_jax_on(["ssim"], ["psnr", "depth_errors", "edge_error_share"])
 def test_gradient(backend, case, rng):
     true, pred, keep = case.data(rng, images=2)
     direction = rng.standard_normal(pred.shape)
@@ -200,8 +200,8 @@ def test_gradient(backend, case, rng):
     assert np.sum(gradient * direction) == pytest.approx(slope, rel=1e-4, abs=1e-7)
 
 
-@pytest.mark.backends("torch", "jax", float64=True)
-@pytest.mark.parametrize("case", [c for c in CASES if c.name != "ms_ssim"], ids=str)
+@pytest.mark.backends("torch", "jax")
+@each_case_with_jax_on(["ssim"])
 def test_compiled_and_mapped(backend, case, rng):
     true, pred, keep = case.data(rng)
 

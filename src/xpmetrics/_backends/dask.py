@@ -19,6 +19,12 @@ class DaskBackend(Backend):
             "those, which stay lazy, or pass arrays in memory, as from .compute() or .blocks"
         )
 
+    def cast(self, array: Array, name: str) -> Array:
+        return array.astype(name)  # NumPy's function would compute it.
+
+    def widen(self, array: Array) -> Array:
+        return self.cast(array, self.work_name)
+
     def from_numpy(self, array: Array) -> Array:
         return array  # It is split later, once the chunks of the others are known.
 

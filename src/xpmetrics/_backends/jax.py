@@ -107,11 +107,12 @@ class JaxBackend(Backend):
         return jnp.where(has_nan, jnp.nan, super().max(array, axes))
 
     def once(self, function: Callable[..., Result], *trees: Any) -> Result:
-        barrier = jax.lax.optimization_barrier
+        barrier: Callable[[Any], Result] = jax.lax.optimization_barrier
         if jax.default_backend() != "cpu":
-            return barrier(function(*trees))  # type: ignore[no-any-return]
+            return barrier(function(*trees))
         # On the CPU, XLA fuses across a barrier, but not across a branch that it cannot foresee.
-        return jax.lax.cond(barrier(jnp.bool_(True)), function, function, *trees)  # type: ignore[no-any-return]
+        result: Result = jax.lax.cond(barrier(jnp.bool_(True)), function, function, *trees)
+        return result
 
     def matmul(self, first: Array, second: Array) -> Array:
         return jnp.matmul(first, second, precision="highest")

@@ -115,7 +115,9 @@ def _luma(_: None, image: ArrayLike, layout: str, data_range: Any) -> Arrays:
         raise TypeError("image is None; pass an array")
     backend, arrays = read_arrays({"image": image}, {})
     family = Pictures(layout=layout, data_range=hashable("data_range", data_range), luma=True)
-    return {"luma": backend.call(_converter(family), arrays["image"])}
+    convert, image = _converter(family), arrays["image"]
+    # Element-wise operations on chunks are lazy as they stand.
+    return {"luma": convert(backend, image) if backend.is_chunked else backend.call(convert, image)}
 
 
 @lru_cache(maxsize=64)
