@@ -16,6 +16,7 @@ from .._formula.statistics import tally
 from .._formula.symbolic import Symbol
 from .._inputs.batch import Batch
 from .._inputs.family import Family
+from .._inputs.gate import split_item
 from .._typing import Array, Arrays, Shape
 from .scoring import Scorer
 
@@ -28,6 +29,13 @@ class Reading:
     prepare: Callable[[Batch], Batch] | None
     keep: Node
     own_arrays: tuple[tuple[str, str], ...]  # (option, key) of arrays bound to one metric alone.
+
+    def with_own(self, arrays: Arrays) -> Arrays:
+        """`arrays`, with those bound to this reading's metric under their options' names."""
+        for option, key in self.own_arrays:
+            own = [name for name in arrays if split_item(name)[0] == key]
+            arrays = arrays | {option + name.removeprefix(key): arrays[name] for name in own}
+        return arrays
 
 
 class Output(NamedTuple):
@@ -87,8 +95,8 @@ class StatisticsPass(Pass):
         self._centring = [output.label for output in outputs if output.centres_on_target]
 
     def arranged(self, backend: Backend, arrays: Arrays) -> Batch:
-        family, own = self.reading.family, self.reading.own_arrays
-        batch = family.arrange(backend, arrays | {o: arrays[k] for o, k in own} if own else arrays)
+        family = self.reading.family
+        batch = family.arrange(backend, self.reading.with_own(arrays))
         if self._centring:
             family.check_pooling(batch, self._centring)
         return batch
@@ -132,7 +140,7 @@ class StatisticsPass(Pass):
         return self.scorer.average.score(slices)
 
     def meaning(self, key: str) -> list[Node]:
-        rows = [*self.reduction_of(key).rows, self.scorer.reduction.keep]
+        rows = [*dict.fromkeys(self.reduction_of(key).rows), self.scorer.reduction.keep]
         return rows + super().meaning(key) if key.endswith("scores") else rows
 
     def reduction_of(self, key: str) -> Reduction:
@@ -152,10 +160,13 @@ class StatisticsPass(Pass):
         return key, (len(self.reduction_of(key).rows), 2, *shape)
 
     def count_nans(self, backend: Backend, arrays: Arrays) -> list[Array]:
-        """How many scored elements of truth, and of prediction, are NaN."""
-        batch = self.arranged(backend, arrays)
-        pooled = batch._replace(reduced=tuple(range(len(batch.shape))), averaged=())
-        return [backend.xp.sum(count) for count in _NAN_COUNTS.score(pooled)]
+        return count_nans(self.arranged(backend, arrays))
+
+
+def count_nans(batch: Batch) -> list[Array]:
+    """How many scored elements of truth, and of prediction, are NaN."""
+    pooled = batch._replace(reduced=tuple(range(len(batch.shape))), averaged=())
+    return [batch.backend.xp.sum(count) for count in _NAN_COUNTS.score(pooled)]
 
 
 _NAN_COUNTS = Scorer([tally(xp.isnan(xp.operand(n))) for n in ("y_true", "y_pred")], empty=[0, 0])
