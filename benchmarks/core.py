@@ -178,7 +178,7 @@ def memory(report, truth, prediction, weights):
     def worst(arrays):
         peaks = []
         for call in calls(*arrays):
-            call()  # compiles; large temporaries go back to the system, so they still show below
+            call()
             peaks.append(peak_extra_megabytes(call))
         return max(peaks)
 

@@ -9,6 +9,7 @@ A section looks like this:
         report.faster("mse, large", race, "peer", at_least=30)
 """
 
+import ctypes
 import gc
 import os
 import subprocess
@@ -150,13 +151,14 @@ def engine(name):
 def peak_extra_megabytes(function):
     """How far one call raises the process's resident memory, sampled every half millisecond.
 
-    Resident memory sees every library's allocator. Warm the function up on a small input first, so
-    that imports and compilers are not counted.
+    Resident memory sees every library's allocator. Warm the function up first, so that imports and
+    compilers are not counted. Needs glibc.
     """
     import psutil
 
     process, done = psutil.Process(), threading.Event()
     gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # or the heap that the warm-up left would hide the rise
     peak = before = process.memory_info().rss
 
     def watch():

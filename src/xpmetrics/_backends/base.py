@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -70,6 +70,14 @@ class Backend:
     def memory(self, array: Array) -> Memory | None:
         """None if no fused engine may read `array` directly."""
         return None
+
+    def host_layout(self, array: Array) -> Hashable | None:
+        """All but its values that decides how a plain array on the host is scored; else None."""
+        return None
+
+    def address(self, array: Array) -> int:
+        """That of the first element of an array that has a `host_layout`."""
+        raise NotImplementedError
 
     def cuda_stream(self) -> tuple[int, int]:
         """The index of this GPU, and the handle of the stream that the caller has current on it."""
@@ -142,8 +150,11 @@ class Backend:
         """Zeros that can be carried through a loop over arrays such as `like`."""
         return self.full(shape, 0.0)
 
-    def stack(self, arrays: Sequence[Array]) -> Array:
-        return self.xp.stack(arrays)
+    def pack(self, parts: Sequence[Array], shape: Shape) -> Array:
+        """A summary from the two parts of each row, where a constant may stand for an array."""
+        filled = {part: self.full(shape, part) for part in {p for p in parts if type(p) is float}}
+        stacked = self.xp.stack([filled[part] if type(part) is float else part for part in parts])
+        return self.xp.reshape(stacked, (len(parts) // 2, 2, *shape))
 
     def index(self, value: int) -> Array:
         return self.xp.full((), value, dtype=self.index_dtype, device=self.device)
@@ -189,6 +200,10 @@ class Backend:
     def sum(self, array: Array, axes: int) -> Array:
         """The sum over the last `axes` axes, with an error that does not grow with their size."""
         return self.xp.sum(self._flatten(array, axes), axis=-1)
+
+    def dot(self, first: Array, second: Array, axes: int) -> Array:
+        """The `sum` of the product of two arrays of one shape."""
+        return self.sum(first * second, axes)
 
     def sums(self, arrays: Sequence[Array], axes: int) -> Sequence[Array]:
         """The `sum` of each of several arrays of one shape."""

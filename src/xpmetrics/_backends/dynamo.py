@@ -43,13 +43,13 @@ def _put_tensors(value: Any, tensors: Iterator[torch.Tensor]) -> Any:
     return next(tensors) if value is ... else value
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _remember(function: Callable[..., Arrays], owner: Any, constants: Any) -> str:
     _calls.append((function, owner, constants))
     return str(len(_calls) - 1)
 
 
-@torch.compiler.allow_in_graph
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _run(token: str, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
     function, owner, constants = _calls[int(token)]
     results = function(owner, *_put_tensors(constants, iter(tensors)))
@@ -57,6 +57,6 @@ def _run(token: str, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
     return tuple(results.values())
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _keys(token: str) -> tuple[str, ...]:
     return _result_keys[token]

@@ -58,9 +58,9 @@ class JaxBackend(Backend):
         self.prefers_scatter = jax.default_backend() == "cpu"
 
     def call(self, function: Callable[..., Result], *trees: Any) -> Result:
-        if isinstance(function, Uncached):
-            return super().call(function, *trees)
-        return _jitted(function, self, *trees)  # type: ignore[no-any-return]
+        is_cached = not isinstance(function, Uncached)
+        result: Result = _jitted(function, self, *trees) if is_cached else function(self, *trees)
+        return result
 
     def is_recorded(self, array: Array) -> bool:
         return True

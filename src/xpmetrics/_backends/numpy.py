@@ -1,6 +1,6 @@
 """NumPy, whose own namespace follows the standard."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from .._typing import Array, Shape
 from .base import STANDARD_DTYPES, Backend, Memory
 
 _BLOCK = 2**17
+_RUN = 2**11  # BLAS adds so few products without drifting, and without starting threads.
 _LONG = 2**12  # Below this, a choice among elements costs less than looking for a shortcut.
 
 # glibc hands freed temporaries back to the kernel, and faults them in again for every block, until
@@ -27,7 +28,13 @@ class NumPyBackend(Backend):
     def memory(self, array: Array) -> Memory | None:
         if not array.dtype.isnative:
             return None
-        return Memory(array.ctypes.data, self.dtype_name(array), array.strides)
+        return Memory(self.address(array), self.dtype_name(array), array.strides)
+
+    def host_layout(self, array: Array) -> Hashable | None:
+        return (array.shape, array.strides, array.dtype) if type(array) is np.ndarray else None
+
+    def address(self, array: Array) -> int:
+        return int(array.ctypes.data)
 
     def host_view(self, array: Array) -> Array:
         return array
@@ -51,8 +58,8 @@ class NumPyBackend(Backend):
     def full(self, shape: Shape, value: float) -> Array:
         return np.full(shape, value, np.float64) if shape else np.float64(value)
 
-    def stack(self, arrays: Sequence[Array]) -> Array:
-        return np.array(arrays)
+    def pack(self, parts: Sequence[Array], shape: Shape) -> Array:
+        return super().pack(parts, shape) if shape else np.array(parts).reshape(-1, 2)
 
     def argsort(self, array: Array, stable: bool = True) -> Array:
         if stable and array.dtype.kind == "i" and array.max() < 2**16:
@@ -76,6 +83,18 @@ class NumPyBackend(Backend):
 
     def sum(self, array: Array, axes: int) -> Array:
         return np.add.reduce(array, -1 if axes == 1 else tuple(range(-axes, 0)))
+
+    def dot(self, first: Array, second: Array, axes: int) -> Array:
+        if axes != 1 or not (first.flags.c_contiguous and second.flags.c_contiguous):
+            return self.sum(first * second, axes)
+        *slices, length = first.shape
+        if length <= _RUN:
+            return np.vecdot(first, second)
+        whole = length - length % _RUN
+        runs = (
+            array[..., :whole].reshape(*slices, whole // _RUN, _RUN) for array in (first, second)
+        )
+        return self.sum(np.vecdot(*runs), 1) + np.vecdot(first[..., whole:], second[..., whole:])
 
     def max(self, array: Array, axes: int) -> Array:
         return np.maximum.reduce(array, tuple(range(-axes, 0)))

@@ -1,6 +1,6 @@
 """PyTorch."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cache
 from typing import Any
 
@@ -48,6 +48,15 @@ class TorchBackend(Backend):
         strides = tuple([stride * size for stride in array.stride()])
         return Memory(array.data_ptr(), self.dtype_name(array), strides)
 
+    def host_layout(self, array: Array) -> Hashable | None:
+        is_dense = array.layout is torch.strided and not array.is_nested
+        if not (array.is_cpu and is_dense) or self.is_recorded(array) or array.is_neg():
+            return None
+        return array.shape, array.stride(), array.dtype
+
+    def address(self, array: Array) -> int:
+        return array.data_ptr()  # type: ignore[no-any-return]
+
     def cuda_stream(self) -> tuple[int, int]:
         return self.device.index, torch.cuda.current_stream(self.device).cuda_stream
 
@@ -58,7 +67,7 @@ class TorchBackend(Backend):
         return self.to_numpy(array.float() if is_exotic else array)
 
     def strides(self, array: Array) -> Sequence[int]:
-        return super().strides(array) if self.is_recorded(array) else array.stride()  # type: ignore[no-any-return]
+        return super().strides(array) if self.is_recorded(array) else array.stride()
 
     def admit(self, name: str, array: Array) -> None:
         if type(array).__name__ == "DTensor":

@@ -3,17 +3,18 @@
 import importlib
 import importlib.util
 import os
-from functools import cache
-from typing import Any
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, TypeAlias
 
-from .._backends import Backend
+from .._backends import NUMPY, Backend
 from .._formula import bins
 from .._formula.graph import Program
 from .._formula.reduction import Reduction
 from .._formula.terms import Terms, terms_for
 from .._inputs.batch import Batch
 from .._inputs.options import check_choice
-from .._typing import Array
+from .._typing import Array, Arrays
 from . import blocks, groups, histograms, portable
 from .summaries import merge, run_on
 
@@ -23,17 +24,26 @@ WORTH_COMPILING = 2**17
 _WIDE_INTEGERS = {"float64": ("int64", "uint64"), "float32": ("int64", "uint64", "int32", "uint32")}
 
 
+# From operands, and a NumPy summary or None, to the NumPy summary of both.
+Summariser: TypeAlias = Callable[[Arrays, Array | None], Array]
+
+
+def chosen_engine() -> str | None:
+    chosen = os.environ.get("XPMETRICS_ENGINE")
+    if chosen:
+        check_choice("XPMETRICS_ENGINE", chosen, ("portable", "compiled", "cuda"))
+    return chosen
+
+
 def fused_engine(batch: Batch, worth_compiling: bool) -> Any:
     """The package of the fused engine that may take this batch, or None.
 
     The choice follows from the call alone, never from what is already compiled, so that the same
     call always gives the same bits.
     """
-    chosen, available = os.environ.get("XPMETRICS_ENGINE"), batch.backend.fused_engine
-    if chosen:
-        check_choice("XPMETRICS_ENGINE", chosen, ("portable", "compiled", "cuda"))
-        if chosen == available:
-            return _load(chosen)
+    chosen, available = chosen_engine(), batch.backend.fused_engine
+    if chosen and chosen == available:
+        return _load(chosen)
     if chosen == "portable" or available != "compiled":
         return None
     return _load(available) if worth_compiling and _has_compiler() else None
@@ -51,7 +61,7 @@ def _has_compiler() -> bool:
 
 def finish(backend: Backend, program: Program, summary: Array) -> list[Array]:
     """A program on the variables of "summary". On a GPU each array operation would be a launch."""
-    is_fused = backend.fused_engine == "cuda" == os.environ.get("XPMETRICS_ENGINE")
+    is_fused = backend.fused_engine == "cuda" == chosen_engine()
     scores = _load("cuda").finish(backend, program, summary) if is_fused else None
     return run_on(backend, program, summary=summary) if scores is None else scores
 
@@ -85,10 +95,45 @@ def summarise(
         summary = engine.summarise(terms, batch, onto)
         if summary is not None:  # None: it cannot read one of the operands.
             return summary
-    if len(terms.operands) < len(batch.operands):
-        batch = batch._replace(operands={name: batch.operands[name] for name in terms.operands})
+    if terms.is_compilable and _runs_on_numpy(batch):
+        held = onto if onto is None else backend.to_numpy(onto)
+        return backend.from_numpy(_on_numpy(terms, batch, batch.operands, held))
+    operands = {name: batch.operands[name] for name in terms.operands}
+    return _portably(terms, batch._replace(operands=operands), onto)
+
+
+def host_summariser(reduction: Reduction, batch: Batch, in_loop: bool) -> Summariser | None:
+    """`summarise`, its choices made for any host operands that are laid out as those of `batch`."""
+    if reduction.per_bin or batch.num_groups is not None or chosen_engine() == "cuda":
+        return None
+    terms = terms_of(reduction, batch)
+    if not (batch.size and terms.is_compilable):
+        return None
+    if engine := fused_engine(batch, in_loop or batch.size >= WORTH_COMPILING):
+        return engine.launcher(terms, batch)  # type: ignore[no-any-return]
+    if in_loop or not _runs_on_numpy(batch):  # A portable merge dwarfs what would be saved.
+        return None
+    return partial(_on_numpy, terms, batch._replace(operands={}))
+
+
+def _runs_on_numpy(batch: Batch) -> bool:
+    """On the host NumPy is the quickest library, and gives every other one its own bits."""
+    backend = batch.backend
+    return (backend is NUMPY or chosen_engine() != "portable") and all(
+        backend.host_layout(array) and NUMPY.has_dtype(backend.dtype_name(array))
+        for array in batch.operands.values()
+    )
+
+
+def _on_numpy(terms: Terms, batch: Batch, operands: Arrays, onto: Array | None) -> Array:
+    views = {name: batch.backend.to_numpy(operands[name]) for name in terms.operands}
+    return _portably(terms, Batch(NUMPY, views, *batch[2:]), onto)
+
+
+def _portably(terms: Terms, batch: Batch, onto: Array | None) -> Array:
+    backend = batch.backend
     block = backend.block_size([*batch.operands.values()])
     summary = (
         portable.summarise(terms, batch) if block is None else blocks.summarise(terms, batch, block)
     )
-    return summary if onto is None else merge(backend, reduction, onto, summary)
+    return summary if onto is None else merge(backend, terms.reduction, onto, summary)

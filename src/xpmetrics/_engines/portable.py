@@ -13,7 +13,6 @@ from .._inputs.batch import Batch
 from .._typing import Array
 from . import groups
 from .segments import segments
-from .summaries import pack
 
 # Between elements and slices: `spread` gives each element the value of its slice.
 _sum, _max, _any, _spread, _detach = map(xp.operation, ("sum", "max", "any", "spread", "detach"))
@@ -24,6 +23,11 @@ def _settled(value: Symbol, *steps: Callable[[Symbol], Symbol]) -> Symbol:
     for step in () if value.node is graph.ZERO else steps:
         value = step(value)
     return value
+
+
+def _total(summand: Symbol) -> Symbol:
+    node = summand.node
+    return Symbol(graph.node("dot", *node.args)) if node.op == "multiply" else _sum(summand)
 
 
 @lru_cache(maxsize=1024)
@@ -47,7 +51,7 @@ def _program(terms: Terms, reads_twice: bool, sums_together: bool) -> graph.Prog
         return [
             Symbol(graph.node("item", graph.node("sums", *shared), value=shared.index(s.node)))
             if s.node in shared
-            else _settled(s, _sum)
+            else _settled(s, _total)
             for s in summands
         ]
 
@@ -80,6 +84,15 @@ class Slices:
         if type(array) is float:
             return self.backend.full(self.slices, array * self.length)
         return self.backend.sum(self.whole(array), self.axes)
+
+    def dot(self, first: Array, second: Array) -> Array:
+        if (
+            type(first) is float
+            or type(second) is float
+            or not first.shape == second.shape == self.shape
+        ):
+            return self.sum(first * second)
+        return self.backend.dot(first, second, self.axes)
 
     def sums(self, *arrays: Array) -> Sequence[Array]:
         return self.backend.sums([*map(self.whole, arrays)], self.axes)
@@ -117,6 +130,9 @@ class GroupedSlices(Slices):
 
     def sum(self, array: Array) -> Array:
         return self._reduced(array, "sum")
+
+    def dot(self, first: Array, second: Array) -> Array:
+        return self.sum(first * second)
 
     def sums(self, *arrays: Array) -> Sequence[Array]:
         return [*map(self.sum, arrays)]
@@ -180,9 +196,8 @@ def summarise(terms: Terms, batch: Batch) -> Array:
     else:
         slices = GroupedSlices(batch, shape, _slots(terms, batch._replace(operands=operands), read))
     functions = backend.functions.copy()
-    functions.update(
-        sum=slices.sum, sums=slices.sums, max=slices.max, any=slices.any, spread=slices.spread
-    )
+    functions.update(sum=slices.sum, sums=slices.sums, dot=slices.dot)
+    functions.update(max=slices.max, any=slices.any, spread=slices.spread)
 
     needs_second_reading = True
     if terms.centred and backend.branches_freely:
@@ -190,7 +205,7 @@ def summarise(terms: Terms, batch: Batch) -> Array:
         needs_second_reading = drifted.any()
     if needs_second_reading:
         parts = _program(terms, True, backend.sums_together).run(functions, read)
-    return pack(backend, parts, batch.summary_shape)
+    return backend.pack(parts, batch.summary_shape)
 
 
 def memory_order(batch: Batch) -> list[int]:

@@ -1,6 +1,5 @@
 """Merging and finishing summaries with a backend's own operations."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 
 from .._backends import Backend
@@ -8,7 +7,7 @@ from .._formula import pairs
 from .._formula import symbolic as xp
 from .._formula.graph import Node, Program
 from .._formula.reduction import Reduction
-from .._typing import Array, Shape
+from .._typing import Array
 
 _ADD = xp.program(*pairs.add(pairs.variable("first", 0), pairs.variable("second", 0)))
 
@@ -25,13 +24,6 @@ def run_on(backend: Backend, program: Program, **summaries: Array) -> list[Array
         return summary[row, part] if summary.ndim == 2 else summary[row, part, ...]
 
     return program.run(backend.functions, read)
-
-
-def pack(backend: Backend, parts: Sequence[Array], shape: Shape) -> Array:
-    """A summary from the two parts of each row, where a constant may stand for an array."""
-    constants = {part: backend.full(shape, part) for part in {p for p in parts if type(p) is float}}
-    stacked = backend.stack([constants[part] if type(part) is float else part for part in parts])
-    return backend.xp.reshape(stacked, (len(parts) // 2, 2, *shape))
 
 
 @lru_cache(maxsize=1024)
@@ -53,7 +45,7 @@ def merge(backend: Backend, reduction: Reduction, first: Array, second: Array) -
     if rows == first.shape[0]:
         return sums
     rest = run_on(backend, _merge_of_the_rest(reduction), first=first, second=second)
-    return backend.xp.concat([sums, pack(backend, rest, tuple(first.shape[2:]))])
+    return backend.xp.concat([sums, backend.pack(rest, tuple(first.shape[2:]))])
 
 
 def merge_along(backend: Backend, reduction: Reduction, summaries: Array) -> Array:

@@ -10,6 +10,9 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+# Threads that run array operations each hold temporaries, and more would wait for the GIL.
+_MOST_ARRAY_THREADS = 4
+
 
 def thread_count() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -35,9 +38,12 @@ def share(work: Callable[[], object], pieces: int) -> None:
 
     The caller never waits for a thread that has not started, so a busy pool cannot deadlock.
     """
+    if pieces == 1:
+        work()
+        return
     helpers = []
     try:
-        for _ in range(min(thread_count(), pieces) - 1 if pieces > 1 else 0):
+        for _ in range(min(thread_count(), pieces) - 1):
             helpers.append(_pool().submit(contextvars.copy_context().run, work))
     except RuntimeError:  # The interpreter is exiting and starts no more threads.
         pass
@@ -52,5 +58,8 @@ def share(work: Callable[[], object], pieces: int) -> None:
 def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     waiting = enumerate(items)
     results: dict[int, Result] = {}
-    share(lambda: results.update((i, function(item)) for i, item in waiting), len(items))
+    share(
+        lambda: results.update((i, function(item)) for i, item in waiting),
+        min(len(items), _MOST_ARRAY_THREADS),
+    )
     return [results[index] for index in range(len(items))]

@@ -11,6 +11,7 @@ from .._typing import ArrayLike, Arrays
 from .definition import BUILT_IN, Definition, definition_of
 from .plan import plan_for
 from .request import Metrics, Request, check_options, read_item, read_request
+from .shortcuts import shortcut
 
 Formula = TypeVar("Formula", bound=Callable[..., Any])
 
@@ -49,6 +50,8 @@ def _score_one(
 
 def score_request(request: Request, values: Mapping[str, ArrayLike]) -> Arrays:
     plan = plan_for(request)
+    if known := shortcut(plan, values, in_stream=False):
+        return plan.labelled(known.score(dict(values)))
     backend, arrays = plan.read(values)
     if backend.is_chunked:
         from . import chunked

@@ -108,12 +108,12 @@ class StatisticsPass(Pass):
         return self.scorer.score(self.prepared(self.arranged(backend, arrays)), dtype)
 
     def empty(self, backend: Backend, arrays: Arrays) -> Arrays:
-        key, shape = self._entry(self.arranged(backend, arrays))
+        key, shape = self.entry(self.arranged(backend, arrays))
         return {key: backend.zeros(shape, like=arrays["y_pred"])}
 
     def update(self, backend: Backend, state: Arrays, arrays: Arrays) -> Arrays:
         batch = self.arranged(backend, arrays)
-        key, shape = self._entry(batch)
+        key, shape = self.entry(batch)
         onto = state.get(key)
         if state and (onto is None or onto.shape != shape):
             raise ValueError(
@@ -146,7 +146,7 @@ class StatisticsPass(Pass):
     def reduction_of(self, key: str) -> Reduction:
         return (self.scorer.average if key.endswith("scores") else self.scorer).reduction
 
-    def _entry(self, batch: Batch) -> tuple[str, Shape]:
+    def entry(self, batch: Batch) -> tuple[str, Shape]:
         """The key and shape of the state that `batch` adds to."""
         obstacle = self.reading.family.stream_obstacle(batch)
         if obstacle:

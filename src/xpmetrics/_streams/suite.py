@@ -10,6 +10,7 @@ from .._inputs.gate import read_arrays, with_items
 from .._pipeline.definition import definition_of
 from .._pipeline.plan import plan_for
 from .._pipeline.request import Item, Metrics, check_options, functions_of, read_request
+from .._pipeline.shortcuts import shortcut
 from .._typing import ArrayLike, Arrays
 from .states import home_of, placed
 
@@ -131,9 +132,12 @@ class Suite:
         options: Arrays,
         constants: Arrays,
     ) -> Arrays:
-        plan = self._plan
+        plan, values = self._plan, self._values(y_true, y_pred, options, constants)
+        known = shortcut(plan, values, in_stream=True) if type(state) is dict else None
+        if known and (updated := known.update(plan, state, values)):
+            return updated
         home = home_of(plan, state)
-        backend, arrays = plan.read(self._values(y_true, y_pred, options, constants), home)
+        backend, arrays = plan.read(values, home)
         if home is not backend and home is not NUMPY:
             raise ValueError(
                 f"the state is on {home} but the batch is on {backend}; move the batch"

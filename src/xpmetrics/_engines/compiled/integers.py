@@ -54,7 +54,7 @@ def totals(
     def where(condition: Value, chosen: Operand, other: Operand) -> Value:
         return f.select(condition, f.lift(chosen, "i32", LANES), other)
 
-    functions = {**OPERATORS, "abs": lambda x: f.select(x < 0, -x, x), "where": where}
+    functions: dict[str, Callable[..., Value]] = {**OPERATORS, "abs": lambda x: f.select(x < 0, -x, x), "where": where}
     sums = [Variable(f.lift(0, "i32", LANES // 2)) for _ in summands]
     with f.loop(0, length, LANES) as position:
         values = Program(summands).run(functions, reader(position))

@@ -2,13 +2,14 @@
 
 import ctypes
 import math
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
 
 from ..._formula.terms import Terms
 from ..._inputs.batch import Batch
-from ..._typing import Array, Axes, Shape
+from ..._typing import Array, Arrays, Axes, Shape
 from ..geometry import walks
 from ..threads import share
 from . import integers
@@ -37,12 +38,16 @@ class _Launch:
         self.slices = math.prod(shape[axis] for axis in sliced)
         self.stored_shape = (tiling.partials, rows, 2, *(shape[axis] for axis in stored))
         self.order = (0, 1, *(2 + stored.index(axis) for axis in sliced))
+        self.is_stored_as_given = tiling.partials == 1 and stored == sliced
 
     def __call__(self, addresses: list[int], onto: Array | None) -> Array:
-        partials = np.zeros(self.stored_shape)
-        summary = partials[0].transpose(self.order)
-        if onto is not None:
-            summary[...] = onto
+        if onto is not None and self.is_stored_as_given:
+            partials = summary = onto.copy()
+        else:
+            partials = np.zeros(self.stored_shape)
+            summary = partials[0].transpose(self.order)
+            if onto is not None:
+                summary[...] = onto
         start = ctypes.byref(ctypes.c_char.from_buffer(partials))
         arguments = (self.table, ctypes.byref(ctypes.c_int64()), start, *addresses)
         share(lambda: self.kernel(*arguments), self.tiling.units)
@@ -63,17 +68,30 @@ def _launch(
     return GroupedLaunch(terms, shape, reduced, layouts, groups)
 
 
-def summarise(terms: Terms, batch: Batch, onto: Array | None) -> Array | None:
-    """The summary of `batch` merged with `onto`, or None if the kernel cannot read the batch."""
-    backend, addresses, layouts = batch.backend, [], []
+def launcher(terms: Terms, batch: Batch) -> Callable[[Arrays, Array | None], Array] | None:
+    """What takes operands laid out as those of `batch`, and a NumPy summary to merge theirs with.
+
+    None if the kernel cannot read them.
+    """
+    backend, layouts = batch.backend, []
     for name in terms.operands:
         array = batch.operands[name]
         memory = backend.memory(array)
         if memory is None:
             return None
-        addresses.append(memory.address)
         layouts.append((array.shape, memory.dtype, memory.strides))
     launch = _launch(terms, batch.shape, batch.reduced, tuple(layouts), batch.num_groups)
     if launch is None:
         return None
-    return backend.from_numpy(launch(addresses, None if onto is None else backend.to_numpy(onto)))
+    address, names = backend.address, terms.operands
+    return lambda operands, onto: launch([address(operands[name]) for name in names], onto)
+
+
+def summarise(terms: Terms, batch: Batch, onto: Array | None) -> Array | None:
+    """The summary of `batch` merged with `onto`, or None if the kernel cannot read the batch."""
+    backend, launch = batch.backend, launcher(terms, batch)
+    if launch is None:
+        return None
+    return backend.from_numpy(
+        launch(batch.operands, onto if onto is None else backend.to_numpy(onto))
+    )
