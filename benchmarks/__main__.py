@@ -11,6 +11,7 @@ from dataclasses import asdict
 from importlib.metadata import packages_distributions, version
 from pathlib import Path
 
+from benchmarks._publish import publish
 from benchmarks.harness import Report
 
 
@@ -36,10 +37,13 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("sections", nargs="*", metavar="section", help=", ".join(known))
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
+    parser.add_argument("--publish", action="store_true", help="rewrite the manual's figures")
     parser.add_argument("--quick", action="store_true", help="small inputs: a check that it runs")
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(known):
         parser.error(f"no section is called {', '.join(unknown)}; choose from {', '.join(known)}")
+    if arguments.publish and (arguments.sections or arguments.quick):
+        parser.error("--publish needs a run of every section at full size")
 
     rows = []
     for name in arguments.sections or known:
@@ -52,6 +56,8 @@ def main():
 
     judged = [row.met for row in rows if row.met is not None]
     print(f"\n{sum(judged)} of {len(judged)} targets met")
+    if arguments.publish:
+        publish(rows)
     if arguments.json:
         figures = {"machine": describe_machine(), "rows": [asdict(row) for row in rows]}
         arguments.json.write_text(json.dumps(figures, indent=1) + "\n")

@@ -77,13 +77,19 @@ class Row:
     met: bool | None = None
     seconds: dict = field(default_factory=dict)
 
-    def __str__(self):
+    @property
+    def target(self):
         bounds = {">=": self.at_least, "<=": self.at_most}
-        target = " ".join(f"{sign} {at:g}" for sign, at in bounds.items() if at is not None)
+        return " ".join(f"{sign} {at:g}" for sign, at in bounds.items() if at is not None)
+
+    @property
+    def times(self):
+        return " / ".join(_duration(each) for each in self.seconds.values())
+
+    def __str__(self):
         verdict = {True: "met", False: "MISSED", None: ""}[self.met]
-        times = " / ".join(_duration(each) for each in self.seconds.values())
         figure = f"{self.value:8.2f} {self.unit}"
-        return f"  {self.work:<52}{figure:<42}{target:<9}{verdict:<8}{times}".rstrip()
+        return f"  {self.work:<52}{figure:<42}{self.target:<9}{verdict:<8}{self.times}".rstrip()
 
 
 def _duration(seconds):

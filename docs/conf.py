@@ -2,14 +2,14 @@
 
 import inspect
 import re
-from importlib.metadata import version
+from importlib import metadata
 from pathlib import Path
 
 import xpmetrics as xpm
 from xpmetrics._pipeline.definition import BUILT_IN
 
 project = "xpmetrics"
-release = version(project)
+release = metadata.version(project)
 extensions = ["myst_parser", "sphinx.ext.autodoc"]
 html_theme = "furo"
 html_show_copyright = False
@@ -35,10 +35,16 @@ def metric_row(name):
     return f"| {' | '.join(cells)} | {streams(name)} |"
 
 
+def place(name):
+    """The plainest metrics come first and vision last; the rest stay with their modules."""
+    module = getattr(xpm, name).__module__
+    return not module.endswith(".size"), ".vision." in module, module
+
+
 def write_metric_table():
     page = Path(__file__).with_name("metrics.md")
     preface = page.read_text().partition("-->")[0]
-    names = sorted(BUILT_IN, key=lambda name: ".vision." in getattr(xpm, name).__module__)
+    names = sorted(BUILT_IN, key=place)
     head = ["| Metric | Formula | Unit | Best | Source | Streams |", "|---" * 6 + "|"]
     page.write_text("\n".join([f"{preface}-->\n", *head, *map(metric_row, names), ""]))
 

@@ -1,0 +1,44 @@
+"""Writing a run's figures into the manual, as tables and a chart."""
+
+from itertools import groupby
+from pathlib import Path
+
+DOCS = Path(__file__).parents[1] / "docs"
+FASTER = "x faster than "
+
+
+def publish(rows):
+    page = DOCS / "performance.md"
+    lines = [page.read_text().partition("-->")[0] + "-->"]
+    for section, its_rows in groupby(rows, lambda row: row.section):
+        lines += ["", f"## {section.replace('_', ' ').capitalize()}", ""]
+        lines += ["| Work | Measured | Ours / theirs | Goal |", "|---|---|---|---|"]
+        lines += map(table_row, its_rows)
+    page.write_text("\n".join(lines) + "\n")
+    chart([row for row in rows if row.unit.startswith(FASTER) and row.at_least])
+
+
+def rounded(value):
+    return f"{value:.0f}" if value >= 20 else f"{value:.1f}" if value >= 2 else f"{value:.2f}"
+
+
+def table_row(row):
+    figure = rounded(row.value) + ("" if row.unit.startswith("x ") else " ") + row.unit
+    goal = row.target + (", **missed**" if row.met is False else "")
+    return f"| {row.work} | {figure} | {row.times} | {goal} |"
+
+
+def chart(rows):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 0.8 + 0.27 * len(rows)), layout="constrained")
+    axes = figure.subplots()
+    labels = [f"{row.work} ({row.unit.removeprefix(FASTER)})" for row in rows]
+    bars = axes.barh(labels, [row.value - 1 for row in rows], left=1, color="#3b75af")
+    axes.bar_label(bars, [f"{rounded(row.value)}x" for row in rows], padding=3)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set(xscale="log", xlabel="Times faster than the peer in brackets", xmargin=0.1)
+    axes.set_ylim(len(rows) - 0.4, -0.6)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(DOCS / "images/speed.png", dpi=100)
