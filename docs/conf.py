@@ -13,10 +13,11 @@ release = metadata.version(project)
 extensions = ["myst_parser", "sphinx.ext.autodoc"]
 html_theme = "furo"
 html_show_copyright = False
+html_static_path = ["_static"]
+html_css_files = ["tables.css"]
 default_role = "code"
 myst_heading_anchors = 2
 autodoc_typehints = "none"
-autodoc_member_order = "bysource"
 
 
 def streams(name):
