@@ -14,7 +14,7 @@ from ._inputs.family import Elementwise
 from ._inputs.gate import read_arrays
 from ._pipeline.calls import score_request
 from ._pipeline.plan import plan_for
-from ._pipeline.request import Item, Metrics, Request, read_item, read_request
+from ._pipeline.request import Item, Metrics, Request, read_request, renewed
 from ._typing import Array, ArrayLike, Arrays
 
 __all__ = ["cross_evaluate", "scorer"]
@@ -81,6 +81,8 @@ def cross_evaluate(
     """
     request, values = read_request(metrics, options)
     plan = plan_for(request)
+    if y is None:
+        raise TypeError("y is None; pass the targets that the estimator predicts")
     X, y, groups = indexable(X, y, groups)
     backend, arrays = read_arrays({"y_true": y, **values}, plan.free_axes)
     rows = arrays["y_true"].shape[0]
@@ -118,7 +120,6 @@ def _by_output(request: Request, values: Mapping[str, ArrayLike]) -> Arrays:
         options = dict(item.options)
         if item.definition.family is not Elementwise or options.keys() & {"axis", "average_over"}:
             return item
-        changed = read_item(item.label, item.definition, options, {}, {"average_over": outputs})
-        return changed._replace(own_arrays=item.own_arrays)
+        return renewed(item, average_over=outputs)
 
     return score_request(tuple(map(averaged, request)) if outputs else request, values)

@@ -30,6 +30,11 @@ def _rank(rank, folder):
     with torch.inference_mode():
         seen = {"once": merge_ranks(accumulator).compute()}
     seen["twice"] = merge_ranks(accumulator).compute()
+    merged = merge_ranks(accumulator)
+    seen["merged again"] = merge_ranks(merged).compute()
+    merged.update(truth, truth)
+    with pytest.raises(ValueError, match="would count more than once"):
+        merge_ranks(merged)
     seen["metric"] = metric.compute()
     assert all(isinstance(x, torch.Tensor) for scores in seen.values() for x in scores.values())
     seen["own"] = accumulator.compute()
@@ -41,8 +46,8 @@ def _rank(rank, folder):
     seen["step"]["total"] = on_step.compute()
 
     pair = dist.new_group([0, 2])
-    if rank != 1:
-        seen["pair"] = merge_ranks(accumulator, pair).compute()
+    in_stages = accumulator if rank == 1 else merge_ranks(accumulator, pair)
+    seen["pair"], seen["in stages"] = in_stages.compute(), merge_ranks(in_stages).compute()
     with pytest.raises(ValueError, match="rank 2 has other metrics"):
         merge_ranks(xpm.Accumulator("mae" if rank == 2 else "mse"))
     _refuse_a_dtensor()
@@ -95,4 +100,12 @@ def validate(folder):
             **settings,
         )
         logged += trainer.validate(Model(), torch.utils.data.DataLoader(rows), verbose=False)
+
+    model = Model()
+    model.mse.persistent(True)
+    model.mse.update(torch.tensor([4.0]), torch.zeros(1))
+    trainer.strategy.connect(model)
+    trainer.save_checkpoint(f"{folder}/last.ckpt")
+    resumed = Model.load_from_checkpoint(f"{folder}/last.ckpt", weights_only=True)
+    assert resumed.mse.compute() == 16
     print(json.dumps(logged))

@@ -1,6 +1,7 @@
 """The life of an accumulator, and what it refuses."""
 
 import copy
+import importlib
 import pickle
 import tracemalloc
 from functools import partial
@@ -36,6 +37,12 @@ def test_an_accumulator_that_saw_no_batch_merges_either_way():
     empty.merge(full)
     empty.update([0] * 6, [3] * 6)
     assert (empty.compute(), full.compute()) == ({"mae": 2}, {"mae": 1})
+
+
+def test_merging_with_itself_is_merging_with_a_copy():
+    accumulator = started(["mae", "count"])
+    accumulator.merge(accumulator)
+    assert accumulator.compute() == {"mae": 1, "count": 12}
 
 
 def test_changing_a_result_does_not_reach_the_state():
@@ -126,6 +133,48 @@ def test_a_suite_refuses_the_state_of_another():
             misuse(state)
     with pytest.raises(TypeError, match="the state is a list"):
         suite.update([0], [0], [1])
+
+
+def test_a_suite_refuses_a_stack_of_states_and_part_of_one():
+    suite = xpm.Suite("mse")
+    state = suite.update({}, [0], [2])
+    with pytest.raises(ValueError, match=r"stack of shape \(4,\).*merge_devices"):
+        suite.compute({key: np.stack([x] * 4) for key, x in state.items()})
+    with pytest.raises(ValueError, match="the state has the keys"):
+        suite.compute({key: x for key, x in state.items() if not x.ndim})
+
+
+def table(library, **columns):
+    module = importlib.import_module(library)
+    if library != "xarray":
+        return module.DataFrame(columns)
+    return module.DataArray(np.transpose([*columns.values()]), {"x": [*columns]}, ["time", "x"])
+
+
+@pytest.mark.needs("pandas", "polars", "xarray")
+@pytest.mark.parametrize("library", ["pandas", "polars", "xarray"])
+@pytest.mark.parametrize("options", [{"axis": 0}, {"average_over": 1}], ids=str)
+def test_columns_that_remain_must_keep_their_labels(library, options):
+    accumulator, other = (xpm.Accumulator("rmse", **options) for _ in range(2))
+    zeros, swapped = np.zeros((1, 2)), table(library, b=[7.0], a=[1.0])
+    accumulator.update(table(library, a=[1.0, 1], b=[7.0, 7]), np.zeros((2, 2)))
+    accumulator.update(zeros, table(library, a=[1.0], b=[7.0]))
+    other.update(zeros, swapped)
+    for misuse in (partial(accumulator.update, swapped, zeros), partial(accumulator.merge, other)):
+        with pytest.raises(ValueError, match="a, b against b, a"):
+            misuse()
+    assert np.mean(accumulator.compute()["rmse"]) == 4
+    accumulator.reset()
+    accumulator.merge(other)
+
+
+@pytest.mark.needs("pandas")
+@pytest.mark.parametrize("options", [{}, {"average_over": 0}], ids=str)
+def test_columns_that_are_pooled_may_change(options):
+    accumulator = xpm.Accumulator("mae", **options)
+    accumulator.update(table("pandas", a=[1], b=[1]), [[0, 0]])
+    accumulator.update(table("pandas", c=[3], a=[3]), [[0, 0]])
+    assert accumulator.compute() == {"mae": 2}
 
 
 def test_the_spelling_of_an_option_does_not_matter():

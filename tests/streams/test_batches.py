@@ -142,6 +142,15 @@ def test_the_result_has_the_widest_dtype_of_any_batch(backend):
     backend.assert_close(accumulator.compute()["mae"], 1, dtype="float64")
 
 
+def test_batches_may_differ_in_dtype_container_and_axes(backend, engine):
+    accumulator = xpm.Accumulator("r2")
+    accumulator.update(np.uint8([10]), np.uint8([12]))
+    accumulator.update(backend.asarray([[20]], "int16"), backend.asarray([18], "float32"))
+    accumulator.update(np.ma.masked_invalid([np.nan, 30]), (0, 33))
+    accumulator.update(backend.asarray(40.0), 37)
+    backend.assert_close(accumulator.compute()["r2"], 0.948)
+
+
 def test_host_batches_and_states_follow_the_device(backend, engine):
     accumulator, on_host = xpm.Accumulator("mae"), xpm.Accumulator("mae")
     on_host.update([0.0], [6.0])

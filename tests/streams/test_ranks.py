@@ -27,6 +27,7 @@ def test_three_uneven_ranks_equal_one_call(tmp_path):
     assert ranks[0]["once"] == pytest.approx(joined, rel=1e-12)
     for seen, rows in zip(ranks, (0, 4, 2), strict=True):
         assert seen["once"] == seen["twice"] == seen["metric"] == ranks[0]["once"]
+        assert seen["merged again"] == seen["once"] == pytest.approx(seen["in stages"], rel=1e-12)
         assert (seen["own"]["count"], seen["metric later"]["count"]) == (rows, 9)
         assert seen["step"] == {"batch": 14, "total": 14}
     assert ranks[0]["pair"]["count"] == ranks[2]["pair"]["count"] == 2

@@ -52,11 +52,14 @@ def test_a_state_goes_through_torch_save(backend, on_host):
     backend.assert_close(resumed.compute()["r2"], 0.8)
 
 
-@pytest.mark.backends("numpy", "torch")
-def test_a_large_state_goes_through_files(backend, rng):
-    errors, through = rng.random((1, 20_000)), through_torch if backend.transforms else through_npz
+@pytest.mark.parametrize(
+    "through", [through_npz, pytest.param(through_torch, marks=pytest.mark.backends("torch"))]
+)
+@pytest.mark.parametrize("on_host", [True, False])
+def test_a_large_state_goes_through_files(backend, rng, through, on_host):
+    errors = backend.stored(rng.random((1, 20_000)))
     accumulator, resumed = (xpm.Accumulator("mae", axis=0) for _ in range(2))
-    accumulator.update(0 * errors, errors)
+    accumulator.update(0 * errors, errors if on_host else backend.asarray(errors))
     resumed.load_state_dict(through(accumulator.state_dict()))
     np.testing.assert_array_equal(resumed.compute()["mae"], errors[0])
 
@@ -105,6 +108,29 @@ def test_a_kept_axis_of_no_length_loads():
     assert accumulator.compute()["mse"].shape == (0, 3)
 
 
+def test_a_state_that_was_cast_is_refused():
+    accumulator = xpm.Accumulator("r2")
+    accumulator.update([1e8, 1e8 + 1], [1e8, 1e8])
+    with pytest.raises(ValueError, match=r"other numbers than were saved.*cast"):
+        accumulator.load_state_dict(with_numbers(np.float32)(accumulator.state_dict()))
+
+
+@pytest.mark.parametrize("bad", [np.inf, -np.nan])
+def test_bad_values_go_through_text(bad):
+    accumulator, resumed = started(), started()
+    accumulator.update([0.0], [bad])
+    resumed.load_state_dict(json.loads(json.dumps(accumulator.state_dict())))
+    np.testing.assert_equal(resumed.compute()["mse"], bad)
+
+
+def with_numbers(change):
+    return lambda state: state | {"0/statistics": change(np.array(state["0/statistics"]))}
+
+
+def with_dtype(text):
+    return lambda state: state | {"description": state["description"].replace('"float64"', text)}
+
+
 def without(key):
     return lambda state: {name: value for name, value in state.items() if name != key}
 
@@ -124,6 +150,12 @@ def without(key):
         (without("0/statistics"), "lacks '0/statistics'"),
         (lambda state: state | {"description": "{}"}, "description is damaged"),
         (lambda state: state | {"0/statistics": [[0.0, 0.0]]}, r"has shape \(1, 2\)"),
+        (lambda state: state | {"0/statistics": [[0.0], []]}, "'0/statistics' cannot be read"),
+        (with_numbers(lambda x: np.where(x == 0, None, x)), "'0/statistics' cannot be read"),
+        (with_numbers(lambda x: x.astype(str)), "'0/statistics' cannot be read"),
+        (with_numbers(lambda x: x[::-1]), "other numbers than were saved"),
+        (with_dtype("null"), "description is damaged"),
+        (with_dtype('"object"'), "description is damaged"),
         (lambda _: "state.npz", "the saved state is a str"),
     ],
 )

@@ -118,6 +118,11 @@ def test_data_frames():
         cross_evaluate(Ridge(), x, y, "r2", sample_weight=y[::-1])
 
 
+def test_targets_are_required():
+    with pytest.raises(TypeError, match="y is None"):
+        cross_evaluate(Ridge(), X, None, "mse")
+
+
 def test_arrays_must_line_up_with_the_rows():
     with pytest.raises(ValueError, match=r"mask has shape \(5,\), but y has 442 rows"):
         cross_evaluate(Ridge(), X, Y, "mse", mask=np.ones(5))

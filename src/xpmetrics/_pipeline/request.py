@@ -79,6 +79,12 @@ def read_item(
     return Item(label, definition, tuple(settings), tuple(own_arrays), spelling)
 
 
+def renewed(item: Item, **options: Any) -> Item:
+    """`item` with further options, and with its formula as that reads now."""
+    made = read_item(item.label, item.definition, dict(item.options), {}, options)
+    return made._replace(own_arrays=item.own_arrays)
+
+
 def check_options(definitions: Mapping[str, Definition], options: Mapping[str, Any]) -> None:
     for name, value in options.items():
         others = [label for label, definition in definitions.items() if not definition.takes(name)]

@@ -7,9 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from .._backends import NUMPY, Backend, enter
+from .._inputs.containers import Contents
 from .._inputs.gate import item_name, read_arrays, with_items
 from .._pipeline.request import Metrics
 from .._typing import ArrayLike, Arrays
+from .columns import columns_of, matched
 from .saving import loaded, saved
 from .states import home_of, placed
 from .suite import Suite
@@ -31,6 +33,9 @@ class Accumulator:
 
     _state: Arrays  # Replaced, never written to, so accumulators may share it.
     _moved_constants: Arrays
+    _columns: Contents | None
+    # The last merge over ranks whose batches this holds: a name for it, and the state it gave.
+    _merge_of_ranks: tuple[str, Arrays] | None
 
     def __init__(self, metrics: Metrics, **options: Any) -> None:
         self._suite, self._constants = Suite._with_arrays(metrics, options)
@@ -42,9 +47,10 @@ class Accumulator:
     def update(self, y_true: ArrayLike, y_pred: ArrayLike, **arrays: ArrayLike) -> None:
         """Add a batch. `arrays` are options such as `mask` and `weights`."""
         constants = self._constants_beside_state() if self._constants else {}
-        self._state = enter(
-            Suite._update, self._suite, self._state, y_true, y_pred, arrays, constants
-        )
+        state = enter(Suite._update, self._suite, self._state, y_true, y_pred, arrays, constants)
+        if hasattr(y_true, "to_numpy") or hasattr(y_pred, "to_numpy"):  # Labelled containers.
+            self._columns = matched(self._columns, columns_of(self._suite._plan, y_true, y_pred))
+        self._state = state
 
     def merge(self, other: "Accumulator") -> None:
         """Add the batches of an accumulator with the same metrics and options."""
@@ -55,10 +61,12 @@ class Accumulator:
             )
         if other._suite._plan.marker != self._suite._plan.marker:
             raise ValueError(
-                f"cannot merge {other!r} into {self!r}; make both with the same metrics, in the "
-                "same order, and the same options"
+                f"cannot merge {other!r} into {self!r}; make both with the same metrics and "
+                "formulas, in the same order, and the same options"
             )
-        self._state = self._suite.merge(self._state, other._state)
+        state = self._suite.merge(self._state, other._state)
+        self._columns = matched(self._columns, other._columns)
+        self._state, self._merge_of_ranks = state, other._merge_of_ranks or self._merge_of_ranks
 
     def compute(self) -> Arrays:
         """The scores of every batch so far."""
@@ -67,6 +75,7 @@ class Accumulator:
     def reset(self) -> None:
         """Forget every batch, and with them their device and shape."""
         self._state, self._moved_constants = {}, {}
+        self._columns = self._merge_of_ranks = None
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the state and of what it was made for, for `torch.save` or `np.savez`."""

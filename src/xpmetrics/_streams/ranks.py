@@ -1,23 +1,36 @@
 """Merging the accumulators of several processes."""
 
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 
 from .._backends import NUMPY, Backend, backend_of
+from .._typing import Arrays
 from .accumulator import Accumulator
 from .states import on_host
+
+
+class _Share(NamedTuple):
+    """What a rank sends. It travels as one object, since a rank with no batch knows no shapes."""
+
+    marker: str
+    state: Arrays
+    is_on_host: bool
+    name: str  # That of the first rank names the merge.
+    earlier_merge: str | None  # The name of one that `state` holds.
+    has_grown: bool  # Since that merge.
 
 
 def merge_ranks(accumulator: Accumulator, group: Any = None) -> Accumulator:
     """A new accumulator of the batches of every rank in `group`, by default of all ranks.
 
     Every rank must call it, also one that saw no batch, and all get the same bits. `accumulator`
-    is left as it is, so merging again never counts a batch twice. With no process group running,
-    this process is the only rank.
+    is left as it is, and a result that is merged again counts once, so no batch counts twice.
+    With no process group running, this process is the only rank.
     """
     if not isinstance(accumulator, Accumulator):
         raise TypeError(
@@ -36,21 +49,42 @@ def merged_through(
     The result is on `device` if other ranks saw tensors and this one did not.
     """
     suite, home = accumulator._suite, accumulator._home
-    # Whole objects travel, because a rank that saw no batch knows no shapes. Every rank then
-    # checks the same list, so all of them raise or none does.
+    earlier_merge, its_state = accumulator._merge_of_ranks or (None, accumulator._state)
+    ours = _Share(
+        suite._plan.marker,
+        on_host(suite._plan, accumulator._state),
+        home is NUMPY,
+        uuid.uuid4().hex,
+        earlier_merge,
+        has_grown=accumulator._state is not its_state,
+    )
     with torch.inference_mode(False):  # gloo writes its results from another thread.
-        ranks = gather(
-            (suite._plan.marker, home is NUMPY, on_host(suite._plan, accumulator._state))
-        )
-    markers, on_the_host, states = zip(*ranks, strict=True)
-    if others := [rank for rank, marker in enumerate(markers) if marker != markers[0]]:
+        shares = gather(ours)
+    # Every rank checks the same list, so all of them raise or none does.
+    if others := [rank for rank, each in enumerate(shares) if each.marker != shares[0].marker]:
         raise ValueError(
             f"rank {others[0]} has other metrics or options than rank 0; make every rank's "
             "accumulator alike, and merge accumulators in the same order on every rank"
         )
-    if home is NUMPY and not all(on_the_host):
+    if home is NUMPY and not all(each.is_on_host for each in shares):
         home = backend_on(device)
-    return accumulator._holding(reduce(suite.merge, states), home)
+    merged = accumulator._holding(reduce(suite.merge, _distinct_states(shares)), home)
+    merged._merge_of_ranks = shares[0].name, merged._state
+    return merged
+
+
+def _distinct_states(shares: Sequence[_Share]) -> list[Arrays]:
+    """Each rank's state, but only one of those that are the result of the same earlier merge."""
+    distinct: dict[str | int, _Share] = {}
+    for rank, share in enumerate(shares):
+        first = distinct.setdefault(share.earlier_merge or rank, share)
+        if first is not share and (first.has_grown or share.has_grown):
+            raise ValueError(
+                "the accumulator holds a result of merge_ranks and further batches, so the ranks' "
+                "earlier batches would count more than once; go on updating each rank's own "
+                "accumulator, and pass that to merge_ranks"
+            )
+    return [share.state for share in distinct.values()]
 
 
 def backend_on(device: torch.device | str) -> Backend:

@@ -2,8 +2,9 @@
 
 import json
 import math
+import zlib
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,14 @@ from .states import home_of
 VERSION = 1
 
 
+class _Layout(NamedTuple):
+    """What the description says of one array."""
+
+    shape: Shape
+    holds: list[str]
+    checksum: int
+
+
 def saved(plan: Plan, state: Arrays) -> dict[str, Any]:
     home = home_of(plan, state)
     arrays = {key: state[key] for key in sorted(state) if key != plan.marker}
@@ -23,8 +32,8 @@ def saved(plan: Plan, state: Arrays) -> dict[str, Any]:
         "metrics": described_metrics(plan.request),
         "dtype": home.dtype_name(state[plan.marker]) if state else None,
         "arrays": {
-            key: {"shape": list(array.shape), "holds": _holds(plan, key)}
-            for key, array in arrays.items()
+            key: _Layout(tuple(x.shape), _holds(plan, key), _checksum(home.to_numpy(x)))._asdict()
+            for key, x in arrays.items()
         },
     }
     values = {key: home.to_saved(array) for key, array in arrays.items()}
@@ -52,24 +61,30 @@ def loaded(plan: Plan, entries: Mapping[str, Any]) -> Arrays:
             f"the saved state was made for {_spelled(metrics)}, but this accumulator is for "
             f"{_spelled(ours)}; make it with the same metrics, in the same order, and options"
         )
-    if dtype is None:
+    if dtype is None and not layouts:
         return {}
     _require(entries, layouts)
     prefixes = {key.partition("/")[0] + "/" for key in layouts}
     if prefixes != {each.prefix for each in plan.passes} or any(
-        holds != _holds(plan, key) for key, (_, holds) in layouts.items()
+        layout.holds != _holds(plan, key) for key, layout in layouts.items()
     ):
         raise ValueError(
             f"the saved state holds other statistics than {_spelled(ours)} needs: a formula has "
             "changed since it was saved; load it with the code that saved it, or score the data "
             "again"
         )
-    state = {key: _array(key, entries[key], shape) for key, (shape, _) in layouts.items()}
+    state = {key: _array(key, entries[key], layout) for key, layout in layouts.items()}
     return state | {plan.marker: np.zeros((), dtype)}
 
 
 def _holds(plan: Plan, key: str) -> list[str]:
     return described_formulas(plan.owner(key).meaning(key))
+
+
+def _checksum(array: Array) -> int:
+    # Text formats keep neither the bits of a NaN nor, always, the sign of a zero.
+    plain = np.where(np.isnan(array), np.nan, array + 0.0)
+    return zlib.crc32(np.ascontiguousarray(plain, "<f8").reshape(-1).data)
 
 
 def _require(entries: Mapping[str, Any], keys: Iterable[str]) -> None:
@@ -80,11 +95,13 @@ def _require(entries: Mapping[str, Any], keys: Iterable[str]) -> None:
         )
 
 
-def _description(text: Any) -> tuple[dict[str, Any], Any, dict[str, tuple[Shape, list[str]]]]:
+def _description(text: Any) -> tuple[dict[str, Any], Any, dict[str, _Layout]]:
     try:
         parsed = json.loads(str(text))
         _spelled(parsed["metrics"])
-        layouts = {key: (tuple(x["shape"]), x["holds"]) for key, x in parsed["arrays"].items()}
+        layouts = {key: _Layout(**layout) for key, layout in parsed["arrays"].items()}
+        if layouts and not parsed["dtype"].startswith("float"):
+            raise ValueError(parsed["dtype"])
         return parsed["metrics"], parsed["dtype"] and np.dtype(parsed["dtype"]), layouts
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise ValueError(f"the saved state's description is damaged ({error!r})") from None
@@ -99,15 +116,25 @@ def _spelled(metrics: Mapping[str, Any]) -> str:
     return f"[{', '.join(spellings)}]"
 
 
-def _array(key: str, value: Any, shape: Shape) -> Array:
-    array = np.asarray((backend_of(value) or NUMPY).to_numpy(value))
-    if array.dtype == np.uint8 and array.shape == (8 * math.prod(shape),):
-        array = array.view("<f8").reshape(shape)
-    elif array.size == 0 and 0 in shape:  # Nested lists forget the axes after an empty one.
+def _array(key: str, value: Any, layout: _Layout) -> Array:
+    def damaged(how: str) -> ValueError:
+        return ValueError(
+            f"the saved state is damaged: {key!r} {how}; load what state_dict returned, with no "
+            "part cast or replaced"
+        )
+
+    shape = tuple(layout.shape)
+    try:
+        array = np.asarray((backend_of(value) or NUMPY).to_numpy(value))
+        if array.dtype == np.uint8 and array.shape == (8 * math.prod(shape),):
+            array = array.view("<f8").reshape(shape)
+        array = array.astype(np.float64, order="C", casting="same_kind")
+    except (TypeError, ValueError) as error:
+        raise damaged(f"cannot be read ({error})") from None
+    if array.size == 0 and 0 in shape:  # Nested lists forget the axes after an empty one.
         array = array.reshape(shape)
     if array.shape != shape:
-        raise ValueError(
-            f"the saved state is damaged: {key!r} has shape {array.shape}, but was saved with "
-            f"shape {shape}"
-        )
-    return array.astype(np.float64, order="C")
+        raise damaged(f"has shape {array.shape}, but was saved with shape {shape}")
+    if _checksum(array) != layout.checksum:
+        raise damaged("holds other numbers than were saved")
+    return array

@@ -18,7 +18,14 @@ def home_of(plan: Plan, state: Arrays) -> Backend:
     if plan.marker not in state:
         raise ValueError(
             f"the state was not made for {', '.join(plan.labels)} with these options; use the "
-            "same metrics, in the same order, and the same options throughout"
+            "same metrics and formulas, in the same order, and the same options throughout"
+        )
+    if len(state) != len(plan.passes) + 1:
+        raise ValueError(f"the state has the keys {list(state)}; pass it as update returned it")
+    if stacked := tuple(getattr(state[plan.marker], "shape", ())):
+        raise ValueError(
+            f"the state is a stack of shape {stacked} of states, as vmap, pmap and scan return; "
+            "map this call over it too, take one of them, or call merge_devices inside the map"
         )
     return backend_of(state[plan.marker]) or NUMPY
 

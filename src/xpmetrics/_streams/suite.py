@@ -9,7 +9,7 @@ from .._backends import NUMPY, enter
 from .._inputs.gate import read_arrays, with_items
 from .._pipeline.definition import definition_of
 from .._pipeline.plan import plan_for
-from .._pipeline.request import Item, Metrics, check_options, functions_of, read_request
+from .._pipeline.request import Item, Metrics, check_options, functions_of, read_request, renewed
 from .._pipeline.shortcuts import shortcut
 from .._typing import ArrayLike, Arrays
 from .states import home_of, placed
@@ -60,11 +60,14 @@ class Suite:
     def __setstate__(self, items: list[Item]) -> None:
         self._functions = [item.definition for item in items]
         request = tuple(item._replace(definition=definition_of(item.definition)) for item in items)
-        self._plan = plan_for(request)
+        self._plan = plan_for(tuple(map(renewed, request)))
         for label, obstacle in self._plan.stream_obstacles.items():
             raise ValueError(f"{label} cannot stream: {obstacle}")
         arrays = [frozenset(item.definition.family.arrays) for item in request]
         self._array_options = frozenset.intersection(*arrays)
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Suite) and self._plan.request == other._plan.request
