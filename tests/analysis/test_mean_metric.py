@@ -1,5 +1,6 @@
 """A user's formula as a metric, whether it is traced or runs on real arrays."""
 
+import copy
 import inspect
 import pickle
 from functools import partial
@@ -9,6 +10,7 @@ import pytest
 import scipy.special
 
 import xpmetrics as xpm
+from xpmetrics._pipeline.plan import plan_for
 
 LIMIT = 1.0
 
@@ -95,6 +97,76 @@ def test_a_changed_global_is_seen(backend, engine, rate, monkeypatch):
         backend.assert_close(accumulator.compute()["rate"], right)
 
 
+def test_a_suite_unpickled_after_a_change_follows_it_and_leaves_no_stale_plan(monkeypatch):
+    metrics, t, p = {"unpickled": within}, [0.0, 0.0], [0.5, 2.0]
+    accumulator = xpm.Accumulator(metrics)
+    accumulator.update(t, p)
+    pickled = pickle.dumps((xpm.Suite(metrics), accumulator))
+    plan_for.cache_clear()  # As in a new process.
+    with monkeypatch.context() as patch:
+        patch.setitem(globals(), "LIMIT", 3.0)
+        suite, resumed = pickle.loads(pickled)
+        assert suite == xpm.Suite(metrics)
+        assert suite.compute(suite.update({}, t, p)) == {"unpickled": 1}
+        assert copy.deepcopy(accumulator).compute() == {"unpickled": 0.5}
+        with pytest.raises(ValueError, match="same metrics and formulas"):
+            resumed.update(t, p)
+    assert xpm.evaluate(t, p, metrics) == {"unpickled": 0.5}
+
+
+@pytest.mark.parametrize("value", ["a", (1, 2), np.float32(2)], ids=str)
+def test_a_saved_state_knows_the_globals_that_are_read_and_no_others(value, monkeypatch):
+    metric = xpm.mean_metric(lambda xp, t, p: xp.hypot(t, p) * (lambda: len(str(LIMIT)))())
+    accumulator = xpm.Accumulator(metric)
+    accumulator.update([0.0], [1.0])
+    monkeypatch.setitem(globals(), "hypot", value)
+    xpm.Accumulator(metric).load_state_dict(accumulator.state_dict())
+    monkeypatch.setitem(globals(), "LIMIT", value)
+    with pytest.raises(ValueError, match="a formula has changed"):
+        xpm.Accumulator(metric).load_state_dict(accumulator.state_dict())
+
+
+def test_later_batches_need_no_trial(backend):
+    shapes = []
+
+    def formula(xp, t, p):
+        values = xp.hypot(t, p)
+        shapes.append(tuple(values.shape))
+        return values
+
+    accumulator = xpm.Accumulator(xpm.mean_metric(formula))
+    t, p = backend.asarray([3.0]), backend.asarray([4.0])
+    accumulator.update(t, p)
+    shapes.clear()
+    accumulator.update(t, p)
+    assert shapes == [(1,)]
+    backend.assert_close(accumulator.compute()["formula"], 5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_a_formula_never_sees_what_is_masked(dtype):
+    costs = np.array([1.0, 10.0])
+    metric = xpm.mean_metric(lambda xp, t, p: costs[t.astype(int)] * (p != t))
+    t, p = np.array([[0, 1, -99], [1, 0, 0]], dtype)
+    assert metric(t, p, mask=t >= 0) == 5.5
+
+
+@pytest.mark.backends("torch")
+@pytest.mark.parametrize("name", ["Poisson", "Bernoulli", "Exponential"])
+def test_a_formula_may_check_its_arguments(backend, name):
+    import torch
+
+    family = getattr(torch.distributions, name)
+    t, p = backend.asarray([0.0, 1.0]), backend.asarray([0.25, 0.5])
+    likelihood = xpm.mean_metric(lambda xp, t, p: family(p).log_prob(t))
+    backend.assert_close(likelihood(t, p), float(family(p).log_prob(t).mean()))
+
+
+def test_complex_values_are_refused():
+    with pytest.raises(TypeError, match="returned complex128; return real numbers"):
+        xpm.mean_metric(lambda xp, t, p: p * 1j)([0.0], [1.0])
+
+
 def test_a_redefined_formula_and_a_changed_closure_are_seen(backend, engine):
     t, p = backend.asarray([0.0]), backend.asarray([2.0])
     settings = {"factor": 1}
@@ -152,6 +224,7 @@ def test_a_formula_that_works_in_place_leaves_the_inputs_alone():
         lambda xp, t, p: xp.hypot(p, t) / xp.max(t),
         lambda xp, t, p: (p - t) / t.shape[0],
         lambda xp, t, p: p - xp.flip(t),
+        lambda xp, t, p: p * xp.cumulative_sum(xp.floor(t / 5)),
         lambda xp, t, p: p[1:] - t[:-1],
         lambda xp, t, p: None,
     ],
@@ -207,6 +280,6 @@ def test_it_pickles_alone_and_in_an_accumulator(loss):
     assert pickle.loads(pickle.dumps(loss)) is loss
     accumulator = xpm.Accumulator([loss])
     accumulator.update([0.0], [2.0])
-    copy = pickle.loads(pickle.dumps(accumulator))
-    copy.update([0.0], [-1.0])
-    assert copy.compute() == {loss.__name__: 2.5}
+    twin = pickle.loads(pickle.dumps(accumulator))
+    twin.update([0.0], [-1.0])
+    assert twin.compute() == {loss.__name__: 2.5}

@@ -5,22 +5,23 @@ import inspect
 import math
 import numbers
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias, overload
 
 import numpy as np
 
-from .._backends import Backend
+from .._backends import Backend, backend_of
 from .._formula import graph
 from .._formula import symbolic as xp
 from .._formula.statistics import mean
 from .._formula.symbolic import Symbol
 from .._inputs.batch import Batch
 from .._inputs.family import Elementwise
+from .._inputs.gate import is_real
 from .._inputs.options import check_choice
 from .._pipeline.calls import public_function
 from .._pipeline.definition import Definition, Recipe
-from .._pipeline.identity import described_formulas
+from .._pipeline.identity import described_formulas, described_function
 from .._typing import Array
 from .arithmetic import unless_nan
 
@@ -35,7 +36,9 @@ _RULE = (
 _ACROSS_ELEMENTS = frozenset(("mean", "sum", "prod", "max", "min", "std", "var", "median", "sort"))
 _TAKE_NUMBERS = frozenset((*graph.FUNCTIONS, "where", "copysign", "hypot", "logaddexp"))
 # Distinct, in no order, and inside (0, 1), where nearly every function is defined.
-_TRIAL = (np.arange(1, 25) * (math.sqrt(5) - 1) / 2 % 1).reshape(2, 12)
+_FRACTIONS = (np.arange(1, 25) * (math.sqrt(5) - 1) / 2 % 1).reshape(2, 12)
+# Some formulas insist on binary labels or on counts, and some change only above a threshold.
+_TRIALS = np.array([_FRACTIONS, [_FRACTIONS[0].round(), _FRACTIONS[1]], (100**_FRACTIONS).round()])
 _TRIAL_PIECES = (slice(0, 2), slice(2, 5), slice(5, 12))
 
 
@@ -103,12 +106,10 @@ class _Custom(Definition):
 def _recipe(name: str, formula: Formula, y_true: Symbol, y_pred: Symbol) -> Recipe:
     try:
         return Recipe(mean(unless_nan(y_true, y_pred, xp.asarray(formula(xp, y_true, y_pred)))))
-    except AttributeError as error:
-        if error.name in _ACROSS_ELEMENTS:
+    except Exception as error:  # It needs real arrays. If it is simply faulty, a trial shows how.
+        if isinstance(error, AttributeError) and error.name in _ACROSS_ELEMENTS:
             raise ValueError(f"{name} uses {error.name}, but {_RULE}") from None
-    except TypeError:  # It needs real arrays. If it is simply faulty, the trial shows how.
-        pass
-    untraced = _Untraced(name, formula)
+    untraced = _Untraced(name, described_function(formula), formula)
     term = xp.apply(untraced, y_true, y_pred) * xp.operand("trial")
     return Recipe(mean(unless_nan(y_true, y_pred, term)), untraced.tried, calls_user_code=True)
 
@@ -118,7 +119,10 @@ class _Untraced:
     """A formula as one step on real arrays, which an engine may hand over in any blocks."""
 
     name: str
-    formula: Formula
+    identity: str  # Taken once, so that a state is not saved under a later value of a global.
+    formula: Formula = field(compare=False)
+    # Reading the outcome of a trial waits for the device, so it is done once.
+    _passed: set[Backend] = field(default_factory=set, compare=False)
 
     def __call__(self, backend: Backend, y_true: Array, y_pred: Array) -> Array:
         inputs = backend.xp.broadcast_arrays(y_true, y_pred)
@@ -130,12 +134,15 @@ class _Untraced:
             error.add_note(f"Raised by {self.name} on arrays of {backend}; {_RULE}.")
             raise
         if getattr(values, "shape", None) != flat[0].shape:
-            found = f"shape {tuple(values.shape)}" if hasattr(values, "shape") else repr(values)
+            found = f"shape {tuple(values.shape)}" if hasattr(values, "shape") else type(values)
             raise ValueError(
                 f"{self.name} returned {found} for inputs of shape {tuple(flat[0].shape)}, but "
                 f"{_RULE}"
             )
-        return backend.xp.reshape(backend.widen(backend.xp.asarray(values)), inputs[0].shape)
+        values = values if backend_of(values) is backend else backend.xp.asarray(values)
+        if not is_real(backend.dtype_name(values)):
+            raise TypeError(f"{self.name} returned {values.dtype}; return real numbers")
+        return backend.xp.reshape(backend.widen(values), inputs[0].shape)
 
     def tried(self, batch: Batch) -> Batch:
         """`batch`, once the formula is seen to give the same values whole and in pieces.
@@ -143,18 +150,38 @@ class _Untraced:
         Under a transformation the outcome cannot be read, so it also joins the batch as the factor
         "trial": 1, or NaN.
         """
-        backend, real = batch.backend, batch.backend.xp
-        y_true, y_pred = map(backend.from_numpy, _TRIAL.astype(backend.work_name))
+        backend = batch.backend
+        factor = backend.full((1,) * len(batch.shape), 1.0)
+        if backend not in self._passed:
+            outcome = backend.detach(backend.where(self._passes_trials(backend), 1.0, math.nan))
+            if backend.has_values(outcome):
+                if math.isnan(outcome):
+                    raise ValueError(
+                        f"{self.name} changes with the elements beside it, but {_RULE}"
+                    )
+                self._passed.add(backend)
+            factor = factor * outcome
+        return batch._replace(operands=batch.operands | {"trial": factor})
+
+    def _passes_trials(self, backend: Backend) -> Array:
+        """Those whose values the formula takes. One that takes none is faulty."""
+        outcomes, errors = [], []
+        for trial in _TRIALS.astype(backend.work_name):
+            try:
+                outcomes.append(self._is_same_in_pieces(backend, *map(backend.from_numpy, trial)))
+            except Exception as error:
+                errors.append(error)
+        if not outcomes:
+            raise errors[0]
+        return functools.reduce(backend.xp.logical_and, outcomes)
+
+    def _is_same_in_pieces(self, backend: Backend, y_true: Array, y_pred: Array) -> Array:
+        real = backend.xp
         whole = self(backend, y_true, y_pred)
         pieces = real.concat([self(backend, y_true[each], y_pred[each]) for each in _TRIAL_PIECES])
         # Vectorised and scalar loops may round differently.
         close = real.abs(whole - pieces) <= 1e-4 * real.abs(whole)
-        same = close | (whole == pieces) | (real.isnan(whole) & real.isnan(pieces))
-        factor = backend.detach(backend.where(real.all(same), 1.0, math.nan))
-        if backend.has_values(factor) and math.isnan(factor):
-            raise ValueError(f"{self.name} changes with the elements beside it, but {_RULE}")
-        factor = real.reshape(factor, (1,) * len(batch.shape))
-        return batch._replace(operands=batch.operands | {"trial": factor})
+        return real.all(close | (whole == pieces) | (real.isnan(whole) & real.isnan(pieces)))
 
 
 @dataclass(frozen=True)

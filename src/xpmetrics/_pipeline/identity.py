@@ -1,11 +1,14 @@
 """What a state was made for, in terms that are the same in every process."""
 
+import dis
 import hashlib
 import json
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Callable, Iterable
+from functools import lru_cache, partial
 from types import CodeType, FunctionType
 from typing import Any
+
+import numpy as np
 
 from .._formula import graph
 from .._formula.graph import Node
@@ -43,8 +46,14 @@ def described_formulas(formulas: Iterable[Node]) -> list[str]:
     return [f"{node.op} {digests[node]}" for node in formulas]
 
 
+def described_function(function: Callable[..., Any]) -> str:
+    """A digest of a function's code, and of the plain values that it would read now."""
+    return digest(_content(function))
+
+
 def _content(value: Any, within: tuple[Any, ...] = ()) -> Any:
     """A node's value. A user's function counts by its code, so that editing it shows."""
+    value = value.item() if isinstance(value, np.number | np.bool_) else value
     if value is None or isinstance(value, str | int | float):
         return value
     if any(value is outer for outer in within):
@@ -52,10 +61,10 @@ def _content(value: Any, within: tuple[Any, ...] = ()) -> Any:
     if isinstance(value, FunctionType):
         if str(value.__module__).startswith("xpmetrics."):
             return value.__name__
-        read = map(value.__globals__.get, value.__code__.co_names)
+        read = map(value.__globals__.get, _global_names(value.__code__))
         parts: list[Any] = [value.__code__, value.__defaults__, value.__kwdefaults__]
         parts += [cell.cell_contents for cell in value.__closure__ or ()]
-        parts += [number for number in read if isinstance(number, int | float)]
+        parts += [each for each in read if isinstance(each, str | int | float | tuple | np.number)]
     elif isinstance(value, partial):
         parts = [value.func, value.args, value.keywords]
     elif isinstance(value, dict):
@@ -65,5 +74,14 @@ def _content(value: Any, within: tuple[Any, ...] = ()) -> Any:
     elif isinstance(value, tuple):
         parts = list(value)
     else:
-        parts = [getattr(value, name) for name in getattr(value, "__dataclass_fields__", ())]
+        fields = getattr(value, "__dataclass_fields__", {}).values()
+        parts = [getattr(value, field.name, None) for field in fields if field.compare]
     return [_content(part, (*within, value)) for part in parts]
+
+
+@lru_cache(maxsize=1024)
+def _global_names(code: CodeType) -> list[str]:
+    """Unlike `co_names`, these leave out attributes, and take in nested functions."""
+    names = [step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"]
+    nested = [each for each in code.co_consts if isinstance(each, CodeType)]
+    return names + [name for each in nested for name in _global_names(each)]
