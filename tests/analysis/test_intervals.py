@@ -204,6 +204,12 @@ def test_predictions_of_different_shapes_are_named():
         xpm.compare([1, 2, 3], [1, 2, 3], [1, 2], "mae")
 
 
+@pytest.mark.parametrize("bad", [None, ["a", "b"], [[1], [1, 2]], [1, np.nan]], ids=str)
+def test_a_bad_prediction_is_named(bad):
+    with pytest.raises((TypeError, ValueError), match=r"^y_pred_b\b"):
+        xpm.compare([1, 2], [1, 3], bad, "mse", nan_policy="raise")
+
+
 @pytest.mark.needs("pandas")
 def test_predictions_in_different_orders_are_refused():
     import pandas as pd

@@ -137,10 +137,16 @@ def _read(
     # Two predictions must also suit each other, in their labels and their device.
     backend, _ = read_arrays({n: x for n, x in predictions.items() if hasattr(x, "shape")}, {})
     sides = []
-    for y_pred in predictions.values():
-        backend, arrays = plan.read({**shared, "y_pred": y_pred}, backend)
-        sides.append({name: backend.detach(array) for name, array in arrays.items()})
-    shapes = [tuple(flat_column(side["y_pred"]).shape) for side in sides if "y_pred" in side]
+    for name, y_pred in predictions.items():
+        if y_pred is None:
+            raise TypeError(f"{name} is None; pass an array")
+        try:
+            backend, arrays = plan.read({**shared, "y_pred": y_pred}, backend)
+        except (TypeError, ValueError) as error:
+            error.args = (str(error).replace("y_pred", name),)
+            raise
+        sides.append({key: backend.detach(array) for key, array in arrays.items()})
+    shapes = [tuple(flat_column(side["y_pred"]).shape) for side in sides]
     if len(set(shapes)) > 1:
         raise ValueError(
             f"y_pred_a has shape {shapes[0]} but y_pred_b has {shapes[1]}; both need that of y_true"
