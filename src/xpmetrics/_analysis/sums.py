@@ -35,10 +35,17 @@ class Sums:
         self.values = np.empty((*summary.shape[2:], len(summary)))
         rows = np.add(summary[:, 0], summary[:, 1], out=np.moveaxis(self.values, -1, 0))
         weight, scored = rows[0], rows[0] > 0
-        for row in self._centres:
+        # The ends of a span are taken from the same origin as their term's centre.
+        shifted = [(row, row, 1) for row in self._centres] + [
+            (row, self._centres[reduction.centred.index(end.args[0])], end.value)
+            for row, end in enumerate(reduction.maxima, self._first_max)
+            if end.value
+        ]
+        for row, centre, sign in shifted:
             high, low = summary[row]
             for group in self.groups:
-                rows[row, group] = (high[group] - _median(high[group], scored[group])) + low[group]
+                origin = sign * _median(summary[centre, 0, group], scored[group])
+                rows[row, group] = (high[group] - origin) + low[group]
             rows[row, ~scored] = 0
         for row, first, second in self._comoments:
             rows[row] += weight * rows[first] * rows[second]

@@ -43,9 +43,11 @@ def _program(terms: Terms, reads_twice: bool, sums_together: bool) -> graph.Prog
             chosen = terms.weight >= _spread(_max(terms.weight))
         return xp.where(_sum(terms.weight) > 0, _max(xp.where(chosen, term, -xp.inf)), 0)
 
+    def spread(pivots: list[Pair]) -> list[Pair]:
+        return [Pair(*(_settled(part, _spread) for part in pivot)) for pivot in pivots]
+
     def totals(pivots: list[Pair], wanted: slice = slice(None)) -> list[Symbol]:
-        spread = [Pair(*(_settled(part, _spread) for part in pivot)) for pivot in pivots]
-        summands = terms.summands(spread)
+        summands = terms.summands(spread(pivots))
         varying = [s.node for s in summands[:1] + summands[wanted] if s.node.op != "constant"]
         shared = list(dict.fromkeys(varying)) if sums_together else []
         return [
@@ -61,8 +63,8 @@ def _program(terms: Terms, reads_twice: bool, sums_together: bool) -> graph.Prog
         deviations = slice(len(terms.sums), len(terms.sums) + len(pivots))
         means = terms.recentred(pivots, totals(pivots, deviations))
         pivots = [Pair(*(_settled(part, _detach) for part in mean)) for mean in means]
-    sums = totals(pivots)
-    parts = [part for row in terms.rows(pivots, sums, [*map(_max, terms.maxima)]) for part in row]
+    sums, maxima = totals(pivots), [*map(_max, terms.maxima(spread(pivots)))]
+    parts = [part for row in terms.rows(pivots, sums, maxima) for part in row]
     return xp.program(*parts) if reads_twice else xp.program(*parts, terms.needs_recentring(sums))
 
 

@@ -44,5 +44,9 @@ def difference(first: Pair, second: Pair) -> Symbol:
     return (first.high - second.high) + (first.low - second.low)
 
 
+def signed(pair: Pair, sign: int) -> Pair:
+    return pair if sign > 0 else Pair(-pair.high, -pair.low)
+
+
 def choose(condition: Symbol, chosen: Pair, other: Pair) -> Pair:
     return Pair(*(xp.where(condition, a, b) for a, b in zip(chosen, other, strict=True)))

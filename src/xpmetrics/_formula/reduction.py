@@ -33,6 +33,7 @@ class Reduction:
             for row in rows
             if row.op == "comoment"
         ]
+        self.maxima = [row for row in rows if row.op == "max"]
 
     @cached_property
     def per_bin(self) -> "Reduction | None":
@@ -49,8 +50,16 @@ class Reduction:
         places: dict[Node, int | range] = {row: at for at, row in enumerate(self.rows)}
         if self.per_bin:
             places[self.rows[-1]] = range(2, len(self.rows))
-        values = {row: pairs.variable("summary", at).value.node for row, at in places.items()}
-        return Program(graph.rewrite(score.node, values.get) for score in scores)
+        held = {row: pairs.variable("summary", at) for row, at in places.items()}
+
+        def value(node: Node) -> Node | None:
+            if node.op == "span":
+                return pairs.difference(
+                    held[node.args[0]], pairs.signed(held[node.args[1]], -1)
+                ).node
+            return held[node].value.node if node in held else None
+
+        return Program(graph.rewrite(score.node, value) for score in scores)
 
     @cached_property
     def merge(self) -> Program:
@@ -72,6 +81,9 @@ class Reduction:
             return pairs.difference(second[row], first[row])
 
         def merged_row(row: Node, a: Pair, b: Pair) -> Pair:
+            if row.op == "max" and row.value:
+                is_beyond = (pairs.difference(b, a) > 0) | xp.isnan(b.low) | (first_weight == 0)
+                return pairs.choose((second_weight > 0) & is_beyond, b, a)
             if row.op == "max":
                 both = xp.where(second_weight > 0, xp.maximum(a.high, b.high), a.high)
                 return pairs.single(xp.where(first_weight > 0, both, b.high))
@@ -93,6 +105,8 @@ def reduction_for(scores: Iterable[Symbol], keep: Node = graph.TRUE) -> Reductio
     """The reduction that `scores` need. Equal ones are one object, and so share their kernels."""
     roots = [statistics.WEIGHT, statistics.NEGATIVE_WEIGHT, *scores]
     rows = list(filter(_is_statistic, graph.walk((r.node for r in roots), stop=_is_statistic)))
+    # The ends of a span are measured from a pivot, as a variance is.
+    rows += [graph.node("comoment", *row.args * 2) for row in rows if row.op == "max" and row.value]
     rows += [graph.node("centre", t) for row in rows if row.op == "comoment" for t in row.args]
     ordered = sorted(dict.fromkeys(rows), key=lambda row: statistics.KINDS.index(row.op))
     if any(row.op == "histogram" for row in ordered):

@@ -47,8 +47,13 @@ def largest(term: Symbol) -> Symbol:
     return xp.operation("max")(term)
 
 
-def smallest(term: Symbol) -> Symbol:
-    return -largest(-term)
+def span(term: Symbol) -> Symbol:
+    """The largest less the smallest. Like a variance, it loses nothing to an offset.
+
+    A "max" with a sign as its value is of the term times that sign, and is held in two parts.
+    """
+    ends = (graph.node("max", term.node, value=sign) for sign in (1, -1))
+    return Symbol(graph.node("span", *ends))
 
 
 def histogram(size: Symbol) -> Symbol:

@@ -41,7 +41,9 @@ class Terms:
         self, reduction: Reduction, names: tuple[str, ...], wide: tuple[str, ...], guarded: bool
     ) -> None:
         """`wide` names integer operands that a float would round. `guarded` serves gradients."""
-        self.reduction, self._wide, self._guarded = reduction, wide, guarded
+        self.reduction, self._wide = reduction, wide
+        # A user's function may raise on what lies under a mask.
+        self._guarded = guarded or any(n.op == "apply" for n in graph.walk(reduction.rows))
         selected, weight = selection(names, reduction.keep)
         self.keep = selected & (weight > 0)
         self.weight = xp.where(self.keep, weight, 0)
@@ -51,17 +53,12 @@ class Terms:
         self.sums = [self.weight, negative_weight]
         self.sums += map(self._summand, reduction.rows[2 : reduction.additive_rows])
         self.centred = [self._parts(term) for term in reduction.centred]
-        self.maxima = [
-            xp.where(self.keep, self._term(row.args[0]), -xp.inf)
-            for row in reduction.rows
-            if row.op == "max"
-        ]
         self.is_weighted = weight.node is not graph.ONE
         # How many parts each group has, and which of them an element is in.
         self.bins, self.bin = 1, xp.asarray(0)
         if reduction.binned:
             self.bins, self.bin = bins.COUNT, bins.bin_of(self._term(reduction.binned))
-        everything = [*self.sums, *self.maxima, *(part for p in self.centred for part in p)]
+        everything = [*self.summands(self.centred), *self.maxima(self.centred)]
         everything += [self.bin, *(xp.operand(name) for name in names if name == "group_ids")]
         nodes = graph.walk(symbol.node for symbol in everything)
         self.operands = tuple(sorted({n.value for n in nodes if n.op in graph.READS}))
@@ -77,16 +74,35 @@ class Terms:
         products = [weighted[i] * deviations[j] for i, j in self.reduction.comoments]
         return [*self.sums, *weighted, *products]
 
+    def maxima(self, pivots: Sequence[Pair]) -> list[Symbol]:
+        """The terms whose greatest values are kept. The ends of a span are deviations."""
+
+        def term(row: Node) -> Symbol:
+            if not row.value:
+                return self._term(row.args[0])
+            at = self.reduction.centred.index(row.args[0])
+            return pairs.difference(self.centred[at], pivots[at]) * float(row.value)
+
+        return [xp.where(self.keep, term(row), -xp.inf) for row in self.reduction.maxima]
+
     def rows(
         self, pivots: Sequence[Pair], totals: Sequence[Symbol], maxima: Sequence[Symbol]
     ) -> list[Pair]:
         """The summary, from the totals of `summands(pivots)`. An empty slice's pivots are zero."""
         offsets = self._offsets(totals)
+
+        def peak(row: Node, greatest: Symbol) -> Pair:
+            greatest = xp.where(totals[0] > 0, greatest, 0)
+            if not row.value:
+                return pairs.single(greatest)
+            pivot = pairs.signed(pivots[self.reduction.centred.index(row.args[0])], row.value)
+            return Pair(pivot.high, pivot.low + greatest)
+
         return [
             *map(pairs.single, totals[: len(self.sums)]),
             *map(pairs.single, self._comoments(totals)),
             *(Pair(p.high, p.low + offset) for p, offset in zip(pivots, offsets, strict=True)),
-            *(pairs.single(xp.where(totals[0] > 0, greatest, 0)) for greatest in maxima),
+            *map(peak, self.reduction.maxima, maxima),
         ]
 
     def recentred(self, pivots: Sequence[Pair], totals: Sequence[Symbol]) -> list[Pair]:
@@ -146,11 +162,14 @@ class Terms:
 
     def _read(self, name: str) -> Pair:
         if name in self._wide:
-            coarse, fine = xp.leaf("coarse", name), xp.leaf("fine", name)
+            coarse = self._guard(xp.leaf("coarse", name), 0)
+            fine = self._guard(xp.leaf("fine", name), 1)
             return Pair(coarse + fine, (coarse - (coarse + fine)) + fine)
+        return pairs.single(self._guard(xp.operand(name), 1))
+
+    def _guard(self, value: Symbol, stand_in: float) -> Symbol:
         # Replacing masked elements before any arithmetic keeps their NaN out of the gradient.
-        value = xp.operand(name)
-        return pairs.single(xp.where(self.keep, value, 1) if self._guarded else value)
+        return xp.where(self.keep, value, stand_in) if self._guarded else value
 
 
 def _is_difference_of_operands(node: Node) -> bool:

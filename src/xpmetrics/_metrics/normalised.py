@@ -3,7 +3,7 @@
 from typing import Unpack
 
 from .._formula import symbolic as xp
-from .._formula.statistics import covariance, largest, mean, smallest, variance
+from .._formula.statistics import covariance, mean, span, variance
 from .._formula.symbolic import Symbol
 from .._inputs.family import Options
 from .._inputs.options import check_choice
@@ -12,10 +12,11 @@ from .._typing import Array, ArrayLike
 from .arithmetic import mean_square, ratio
 
 
-def _normalised_mean_square(y_true: Symbol, y_pred: Symbol, normalization: str) -> Symbol:
+def _squares(y_true: Symbol, y_pred: Symbol, normalization: str) -> tuple[Symbol, Symbol]:
+    """The mean squared error, and the square of a scale of the truth."""
     squared_scales = {
         "std": variance(y_true),
-        "range": xp.square(largest(y_true) - smallest(y_true)),
+        "range": xp.square(span(y_true)),
         "mean": xp.square(mean(y_true)),
         "rms": mean(xp.square(y_true)),
     }
@@ -23,7 +24,7 @@ def _normalised_mean_square(y_true: Symbol, y_pred: Symbol, normalization: str) 
     error = mean_square(y_true, y_pred)
     if normalization == "std":  # An infinity on either side makes a centred metric NaN.
         error = xp.where(xp.isinf(error), xp.nan, error)
-    return ratio(error, squared_scales[normalization])
+    return error, squared_scales[normalization]
 
 
 def _correlation(covariation: Symbol, scale: Symbol, y_true: Symbol, y_pred: Symbol) -> Symbol:
@@ -48,7 +49,7 @@ def r2(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Arra
     - Unit: none
     - Best: 1
     """
-    return 1 - _normalised_mean_square(y_true, y_pred, "std")
+    return 1 - ratio(*_squares(y_true, y_pred, "std"))
 
 
 @metric(greater_is_better=True, centres_on_target=True)
@@ -74,7 +75,7 @@ def nmse(
     - Unit: none
     - Best: 0
     """
-    return _normalised_mean_square(y_true, y_pred, normalization)
+    return ratio(*_squares(y_true, y_pred, normalization))
 
 
 @metric(centres_on_target=True)
@@ -89,7 +90,8 @@ def nrmse(
     - Unit: none
     - Best: 0
     """
-    return xp.sqrt(_normalised_mean_square(y_true, y_pred, normalization))
+    # The ratio of the squares could overflow where that of their roots does not.
+    return ratio(*map(xp.sqrt, _squares(y_true, y_pred, normalization)))
 
 
 @metric(greater_is_better=True, centres_on_target=True)

@@ -56,7 +56,7 @@ class _Record:
             self.count * summand if summand.node.op == "constant" else _field("total", index)
             for index, summand in enumerate(terms.summands(self.pivots))
         ]
-        self.maxima = [_field("max", index) for index in range(len(terms.maxima))]
+        self.maxima = [_field("max", index) for index in range(len(terms.reduction.maxima))]
         self._watches_weight = bool(self.pivots) and terms.is_weighted
         self.steps = self._steps()
         self._run_size = len(self.steps) + len(self.steps) % 2  # Tiling counts in pairs.
@@ -79,7 +79,7 @@ class _Record:
         for old, new in zip(self.pivots, pivots, strict=True):
             steps += zip(old, new, strict=True)
         steps += [(t, t + s) for t, s in zip(self.totals, terms.summands(pivots), strict=True)]
-        for greatest, term in zip(self.maxima, terms.maxima, strict=True):
+        for greatest, term in zip(self.maxima, terms.maxima(pivots), strict=True):
             steps.append((greatest, xp.where(has_begun, xp.maximum(greatest, term), term)))
         if self._watches_weight:
             steps.append((self.limit, from_first(self.limit, terms.weight * _CENTRED_RUN)))

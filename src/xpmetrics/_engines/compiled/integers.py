@@ -36,7 +36,7 @@ def suffice(terms: Terms, dtypes: Mapping[str, str]) -> bool:
             bounds[node] = _BOUNDS[node.op](*(bounds[arg] for arg in node.args))
         else:
             return False
-    return max(bounds.values()) < _LIMIT and not (terms.centred or terms.maxima)
+    return max(bounds.values()) < _LIMIT and not (terms.centred or terms.reduction.maxima)
 
 
 def decode(stored: Value, dtype: str) -> Value:
@@ -54,7 +54,11 @@ def totals(
     def where(condition: Value, chosen: Operand, other: Operand) -> Value:
         return f.select(condition, f.lift(chosen, "i32", LANES), other)
 
-    functions: dict[str, Callable[..., Value]] = {**OPERATORS, "abs": lambda x: f.select(x < 0, -x, x), "where": where}
+    functions: dict[str, Callable[..., Value]] = {
+        **OPERATORS,
+        "abs": lambda x: f.select(x < 0, -x, x),
+        "where": where,
+    }
     sums = [Variable(f.lift(0, "i32", LANES // 2)) for _ in summands]
     with f.loop(0, length, LANES) as position:
         values = Program(summands).run(functions, reader(position))

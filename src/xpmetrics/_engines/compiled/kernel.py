@@ -92,7 +92,7 @@ class Kernel:
             pairs.single(pivot.high) if term.low.node is graph.ZERO else pivot
             for pivot, term in zip(self.pivots, terms.centred, strict=True)
         ]
-        self.summands = terms.summands(self.pivots)
+        self.summands, self.maxima = terms.summands(self.pivots), terms.maxima(self.pivots)
 
         self.f = f = Function(["ptr"] * (3 + len(accesses)))
         table, counter, summaries, *self.operands = f.arguments
@@ -149,7 +149,7 @@ class Kernel:
         """Both parts of each row of the tile's summary."""
         f, terms = self.f, self.terms
         totals = [xp.leaf("variable", ("total", index)) for index in range(len(self.summands))]
-        maxima = [xp.leaf("variable", ("max", index)) for index in range(len(terms.maxima))]
+        maxima = [xp.leaf("variable", ("max", index)) for index in range(len(self.maxima))]
         pivots = self._first_scored(tile)
         readings = Variable(f.lift(1, "i64"))
         with f.forever() as leave_if:
@@ -194,7 +194,7 @@ class Kernel:
 
     def _read(self, tile: Tile, pivots: dict[Any, Value]) -> list[Value]:
         """The totals of the summands, then the maxima, from one reading of the tile."""
-        f, maxima = self.f, self.terms.maxima
+        f, maxima = self.f, self.maxima
         varying = list(dict.fromkeys(s.node for s in self.summands if s.node.op != "constant"))
         factors = [node.args if node.op == "multiply" else (node, graph.ONE) for node in varying]
         program = Program([*(term.node for term in maxima), *itertools.chain(*factors)])

@@ -31,12 +31,12 @@ def _source(terms: Terms, dtypes: tuple[str, ...], sliced_axes: int, reduced_axe
     held = zip(parts, numbers("pivots", len(parts)), strict=True)
     known = [part if part.node is graph.ZERO else pivot for part, pivot in held]
     pivots = list(map(Pair, known[::2], known[1::2]))
-    summands = terms.summands(pivots)
-    first_max, first_sample = len(summands), len(summands) + len(terms.maxima)
+    summands, peaks = terms.summands(pivots), terms.maxima(pivots)
+    first_max, first_sample = len(summands), len(summands) + len(peaks)
     count = first_sample + len(parts)
 
     def joined(a: list[xp.Symbol], b: list[xp.Symbol], takes_b: xp.Symbol) -> list[xp.Symbol]:
-        joins = [xp.add] * len(summands) + [xp.maximum] * len(terms.maxima)
+        joins = [xp.add] * len(summands) + [xp.maximum] * len(peaks)
         joins += [partial(xp.where, ~takes_b)] * len(parts)
         return [join(x, y) for join, x, y in zip(joins, a, b, strict=True)]
 
@@ -60,7 +60,7 @@ def _source(terms: Terms, dtypes: tuple[str, ...], sliced_axes: int, reduced_axe
         function("Totals nothing()", nothing),
         function(
             f"Totals added({state}, const Element& element)",
-            joined(totals, [*summands, *terms.maxima, *parts], terms.keep),
+            joined(totals, [*summands, *peaks, *parts], terms.keep),
             terms.operands,
         ),
         function(
