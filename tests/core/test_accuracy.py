@@ -5,7 +5,7 @@ import pytest
 
 import xpmetrics as xpm
 from tests.support.oracle import assert_scores, bind_all, check_rows
-from tests.support.reference import GENERAL, sample
+from tests.support.reference import GENERAL, counts, sample, tweedie
 
 SIZE = 37  # that of the table's other tests, whose compiled functions then serve these too
 MOMENTS = [
@@ -13,6 +13,9 @@ MOMENTS = [
     for row in GENERAL
     if str(row) in ("mse", "bias", "error_std", "r2", "explained_variance", "pearson", "mape")
 ]
+
+
+RANGES = [row for row in GENERAL if row.options.get("normalization") == "range"]
 
 
 def hard_data(float64):
@@ -48,6 +51,40 @@ def test_hard_data(backend, engine, kind):
 def test_float32_at_the_ends_of_its_promise(backend, engine, magnitude, rng):
     t, p = sample(rng, SIZE)
     check_rows(backend, GENERAL, t * magnitude, p * magnitude, dtype="float32")
+
+
+def test_integers_that_a_float_would_round(backend, engine, rng):
+    dtype, offset = ("int64", 2**60) if backend.float64 else ("int32", 2**30)
+    t, p = offset + rng.integers(-99, 99, (2, SIZE))
+    check_rows(backend, GENERAL, t, p, dtype=dtype)
+
+
+def test_the_range_of_such_integers_merges(backend, engine, rng):
+    dtype, offset = ("int64", -(2**60)) if backend.float64 else ("int32", -(2**30))
+    t, p = offset + rng.integers(-99, 99, (2, 3, 200))
+    groups = {"group_ids": rng.integers(0, 2, t.shape), "num_groups": 3, "axis": (0, 1)}
+    check_rows(backend, RANGES, t, p, dtype=dtype, **groups)
+    stream = xpm.Accumulator(bind_all(backend, RANGES))
+    for row, scored in enumerate([False, True, True]):
+        batch = (backend.asarray(x[row], dtype) for x in (t, p))
+        stream.update(*batch, mask=backend.asarray([scored]))
+    assert_scores(backend, stream.compute(), RANGES, t[1:], p[1:])
+
+
+def test_their_range_has_the_interval_of_small_integers(rng):
+    t, p = rng.integers(-99, 99, (2, 100))
+    near, far = (
+        xpm.bootstrap(t + offset, p + offset, ["nrmse"], normalization="range", resamples=200)
+        for offset in (0, 2**60)
+    )
+    np.testing.assert_allclose([*far["nrmse"].values()], [*near["nrmse"].values()], rtol=1e-9)
+
+
+def test_a_score_that_fits_although_its_square_or_a_step_does_not(backend, engine, rng):
+    t, p = sample(rng, SIZE)
+    size = 1e139 if backend.float64 else 1e11
+    check_rows(backend, [row for row in GENERAL if row.name == "nrmse"], t / size, p * size)
+    check_rows(backend, [tweedie(5, counts)], t / (1e90 if backend.float64 else 1e11), p)
 
 
 @pytest.mark.parametrize("error", [1e-7, 1e-4, 3e-3, 0.02, 0.09, 0.3, 0.9, 12, 800])

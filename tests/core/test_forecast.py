@@ -77,8 +77,13 @@ def test_sample_weight_weights_the_series(backend, engine, name, panel):
 @both
 @pytest.mark.parametrize(
     ("history", "forecast", "right"),
-    [([5, 5, 5], 5, 0), ([5, 5, 5], 6, np.inf), ([np.nan, 5, np.nan], 6, np.nan)],
-    ids=["flat and hit", "flat and missed", "no pair of steps"],
+    [
+        ([5, 5, 5], 5, 0),
+        ([5, 5, 5], 6, np.inf),
+        ([np.nan, 5, np.nan], 6, np.nan),
+        ([5, np.inf, 5], 6, np.nan),
+    ],
+    ids=["flat and hit", "flat and missed", "no pair of steps", "infinite"],
 )
 def test_a_history_without_a_naive_error(backend, engine, name, history, forecast, right):
     t, p, history = (backend.asarray(x, backend.widest) for x in ([5], [forecast], history))
@@ -86,9 +91,10 @@ def test_a_history_without_a_naive_error(backend, engine, name, history, forecas
 
 
 @both
-def test_a_negative_scale(backend, engine, name):
-    t, p, scale = map(backend.asarray, ([1.0], [2.0], [-1.0]))
-    backend.assert_close(getattr(xpm, name)(t, p, scale=scale), np.nan)
+@pytest.mark.parametrize(("scale", "right"), [(-1.0, np.nan), (np.inf, np.nan), (-0.0, np.inf)])
+def test_a_scale_that_is_not_positive_and_finite(backend, engine, name, scale, right):
+    t, p, scale = map(backend.asarray, ([1.0], [2.0], [scale]))
+    backend.assert_close(getattr(xpm, name)(t, p, scale=scale), right)
 
 
 def test_an_integer_history_does_not_wrap(backend, engine):

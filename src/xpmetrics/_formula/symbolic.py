@@ -62,8 +62,8 @@ def square(x: Value) -> "Symbol":
 
 def pow(base: Value, exponent: Value) -> "Symbol":
     power = _number(exponent)
-    if power.op == "constant" and power.value in (1, 2, 3, 4):
-        return asarray(base) if power.value == 1 else base * pow(base, power.value - 1)
+    if power.op == "constant" and power.value in (0, 1, 2, 3, 4):
+        return base * pow(base, power.value - 1) if power.value else asarray(1)
     return Symbol(graph.node("pow", _number(base), power))
 
 

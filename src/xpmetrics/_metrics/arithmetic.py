@@ -19,9 +19,14 @@ def unless_nan(y_true: Symbol, y_pred: Symbol, term: Value) -> Symbol:
     return xp.where(xp.isnan(y_true) | xp.isnan(y_pred), xp.nan, term)
 
 
-def log_ratio(y_true: Symbol, y_pred: Symbol, shift: float = 0) -> Symbol:
-    """`log(y_pred + shift) - log(y_true + shift)`, NaN unless both sums are positive."""
-    error = y_pred - y_true
+def log_ratio(
+    y_true: Symbol, y_pred: Symbol, shift: float = 0, error: Symbol | None = None
+) -> Symbol:
+    """`log(y_pred + shift) - log(y_true + shift)`, NaN unless both sums are positive.
+
+    Only the inputs themselves subtract exactly, so with other terms pass their `error` too.
+    """
+    error = y_pred - y_true if error is None else error
     # Over the smaller of the two, log1p is accurate whether they are close or far apart.
     rises = error >= 0
     smaller = xp.where(rises, y_true, y_pred) + shift

@@ -41,7 +41,9 @@ _SQUARED = _NaiveScale(Scorer([xp.sqrt(mean_square(_EARLIER, _LATER))], _KNOWN.n
 
 
 def _scaled_error(y_true: Symbol, y_pred: Symbol) -> Symbol:
-    return ratio(xp.abs(y_pred - y_true), xp.where(_SCALE >= 0, _SCALE, xp.nan))
+    # An infinite scale would make every forecast perfect, and -0.0 a miss the best of all.
+    scale = xp.where((_SCALE >= 0) & xp.isfinite(_SCALE), xp.abs(_SCALE), xp.nan)
+    return ratio(xp.abs(y_pred - y_true), scale)
 
 
 @metric(Series)

@@ -40,7 +40,7 @@ def log_cosh(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -
     # Past 20 the curve is straight to within rounding, and cosh would soon overflow.
     curved = xp.where(size < 20, size, 20)
     grown = xp.expm1(curved)  # cosh(x) - 1 in terms of this does not cancel near zero.
-    return mean(xp.log1p(grown * (grown / (2 * (grown + 1)))) + (size - curved))
+    return mean(xp.log1p(grown * (grown / (2 * (grown + 1)))) + xp.where(size < 20, 0, size - 20))
 
 
 def pinball_loss(error: Symbol, quantile: float) -> Symbol:

@@ -19,13 +19,15 @@ def _growth(rate: float, x: Symbol) -> Symbol:
 
 
 def _positive_deviance(y_true: Symbol, y_pred: Symbol, power: float) -> Symbol:
-    """Half the deviance of positive values.
+    """Half the deviance, or zero where the truth is not positive.
 
     With x = log(t / p), a = 2 - power and b = 1 - power, it is p^a times the integral from 0 to x
     of exp(a u) (exp(x - u) - 1) du.
     """
     a, b = 2 - power, 1 - power
-    x = log_ratio(y_pred, y_true)
+    excess = xp.where(y_true > 0, y_true - y_pred, 0)
+    y_true = xp.where(y_true > 0, y_true, y_pred)
+    x = log_ratio(y_pred, y_true, error=excess)
     # The integral's series: the coefficient of x^n / n! is 1 + a + ... + a^(n - 2).
     reach = 0.5 / max(1, abs(a))
     near = xp.abs(x) < reach
@@ -37,13 +39,14 @@ def _positive_deviance(y_true: Symbol, y_pred: Symbol, power: float) -> Symbol:
     close = xp.pow(y_pred, a) * small * small * series
 
     # Far apart, the larger power of the two is factored out, so that no exponential overflows.
-    def power_gap(rate: float) -> Symbol:
-        """(t^rate - p^rate) / rate."""
+    def power_gap(rate: float) -> tuple[Symbol, Symbol]:
+        """The leader, t or p, and leader^(a - rate) (t^rate - p^rate) / rate."""
         true_leads = rate * x > 0
-        side = xp.where(true_leads, -1, 1)
-        return side * xp.pow(xp.where(true_leads, y_true, y_pred), rate) * _growth(rate, side * x)
+        leader, side = xp.where(true_leads, y_true, y_pred), xp.where(true_leads, -1, 1)
+        return leader, side * xp.pow(leader, a) * _growth(rate, side * x)
 
-    return xp.where(near, close, y_true * power_gap(b) - power_gap(a))
+    leader, gap = power_gap(b)
+    return xp.where(near, close, (y_true / leader) * gap - power_gap(a)[1])
 
 
 @metric()
@@ -63,7 +66,6 @@ def tweedie_deviance(
     power = check_number("power", power, "at most 0 or at least 1", lambda p: not 0 < p < 1)
     if power == 0:
         return mean_square(y_true, y_pred)
-    positive = y_true > 0
     edge = xp.asarray(xp.nan)  # Half the deviance where the truth is not positive.
     if power < 2:
         edge = xp.pow(y_pred, 2 - power) / (2 - power)
@@ -71,5 +73,5 @@ def tweedie_deviance(
             edge = edge - y_true * xp.pow(y_pred, 1 - power) / (1 - power)
         else:
             edge = xp.where(y_true == 0, edge, xp.nan)
-    inside = _positive_deviance(xp.where(positive, y_true, y_pred), y_pred, power)
-    return 2 * mean(xp.where(y_pred > 0, xp.where(positive, inside, edge), xp.nan))
+    half = xp.where(y_true > 0, _positive_deviance(y_true, y_pred, power), edge)
+    return 2 * mean(xp.where(y_pred > 0, half, xp.nan))
