@@ -107,6 +107,21 @@ def test_gradient(backend, engine, row, rng):
 
     backend.assert_close(gradient(pair, weights * 0), np.zeros((2, 8)))
 
+    # A variance of these sizes has a square that float32 cannot hold.
+    for size in (2.0**-36, 2.0**36) if row.centred else ():
+        backend.assert_close(
+            gradient(pair * size, weights) * size, right, scale=np.abs(right).max()
+        )
+
+
+@pytest.mark.parametrize("name", ["r2", "pearson", "mape"])
+def test_a_slice_without_a_scale_has_no_gradient(backend, name):
+    t, p = backend.asarray([[1.0, 2.0, 4.0], [0.0, 0.0, 0.0]]), backend.asarray(np.eye(2, 3) + 1)
+    metric = getattr(xpm, name)
+    alone = backend.to_numpy(backend.grad(lambda p: metric(t[0], p))(p[0]))
+    gradient = backend.grad(lambda p: metric(t, p, axis=1)[0])(p)
+    backend.assert_close(gradient, [alone, np.zeros(3)], scale=np.abs(alone).max())
+
 
 def test_gradient_of_an_average_with_an_empty_and_a_perfect_slice(backend, engine):
     t = backend.asarray(np.zeros((3, 2)))
@@ -122,9 +137,10 @@ def test_gradient_is_finite_at_a_zero_target_that_is_hit(backend, name):
     backend.assert_close(backend.grad(lambda p: getattr(xpm, name)(t, p))(p), [0, slope])
 
 
-def test_gradient_of_log_cosh_far_from_zero(backend):
-    t, p = backend.asarray([0.0, 0.0]), backend.asarray([1e4, -1e4])
-    backend.assert_close(backend.grad(lambda p: xpm.log_cosh(t, p))(p), [0.5, -0.5])
+def test_gradient_of_log_cosh_far_from_zero_and_near_it(backend):
+    errors = np.array([1e4, -1e4, 1e-10])
+    t, p = backend.asarray(np.zeros(3)), backend.asarray(errors)
+    backend.assert_close(backend.grad(lambda p: xpm.log_cosh(t, p))(p), np.tanh(errors) / 3)
 
 
 def test_gradient_of_an_input_larger_than_a_block(backend, engine, rng):

@@ -258,6 +258,10 @@ class Backend:
         """The magnitude, whose gradient at zero is zero."""
         return self.xp.abs(array)
 
+    def divide(self, dividend: Array, divisor: Array) -> Array:
+        """The quotient, whose gradient over zero is zero, so that it spoils no other slice's."""
+        return dividend / divisor
+
     def where(self, condition: Array, chosen: Array, other: Array) -> Array:
         return self.xp.where(condition, self.lift(chosen), self.lift(other))
 
@@ -272,6 +276,7 @@ class Backend:
             **{op: lifted(getattr(self.xp, op)) for op in graph.FUNCTIONS},
             **OPERATORS,
             "abs": self.abs,
+            "divide": self.divide,
             "sqrt": self.sqrt,
             "where": self.where,
             "detach": self.detach,

@@ -26,6 +26,19 @@ def _abs(array: Array) -> Array:
 _abs.defjvps(lambda tangent, _, array: tangent * jnp.sign(array))  # JAX's own is 1 at zero.
 
 
+@jax.custom_jvp
+def _divide(dividend: Array, divisor: Array) -> Array:
+    return dividend / divisor
+
+
+@_divide.defjvp
+def _divide_jvp(arrays: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    # JAX's own squares the divisor, which a variance of 1e-20 does not survive in float32.
+    quotient, zero = _divide(*arrays), arrays[1] == 0
+    change = tangents[0] - jnp.where(zero, 0, quotient) * tangents[1]
+    return quotient, change / jnp.where(zero, jnp.inf, arrays[1])
+
+
 # Steps are added one after another, few enough for XLA to unroll them and vectorise across the
 # lanes. The sums of the lanes are added in a tree.
 _STEPS, _LANES = 8, 16
@@ -119,6 +132,9 @@ class JaxBackend(Backend):
 
     def abs(self, array: Array) -> Array:
         return _abs(array)
+
+    def divide(self, dividend: Array, divisor: Array) -> Array:
+        return _divide(dividend, divisor)
 
 
 _with_precision = cache(JaxBackend)

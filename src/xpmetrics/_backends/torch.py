@@ -82,8 +82,8 @@ class TorchBackend(Backend):
             )
 
     def from_numpy(self, array: Array) -> Array:
-        # A tensor cannot be read-only or have a negative stride.
-        if not array.flags.writeable or min(array.strides, default=0) < 0:
+        # A tensor cannot be read-only, or step backwards or by part of an element.
+        if not array.flags.writeable or any(s < 0 or s % array.itemsize for s in array.strides):
             array = array.copy()
         tensor = torch.from_numpy(array)
         return tensor if self.fused_engine == "compiled" else tensor.to(self.device)
@@ -108,6 +108,15 @@ class TorchBackend(Backend):
             fine = array.to(torch.int64) & FINE_BITS
             return self.widen(fine if op == "fine" else (array.to(torch.int64) ^ fine).to(array))
         return super().read(op, array)
+
+    def divide(self, dividend: Array, divisor: Array) -> Array:
+        def guarded(array: Array) -> Array:
+            is_followed = type(array) is not float and self.is_recorded(array)
+            return torch.where(divisor == 0, array.detach(), array) if is_followed else array
+
+        if type(divisor) is float:
+            return dividend / divisor
+        return guarded(dividend) / guarded(divisor)
 
     def without_graph(self, array: Array) -> Array:
         return array.detach() if array.requires_grad or forward_ad._current_level >= 0 else array
