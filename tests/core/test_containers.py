@@ -46,8 +46,9 @@ def test_host_data_follows_the_device_array(backend, engine, host):
         np.array([3.0, 2.0, 1.0])[::-1],
         np.array([1, 2, 3], ">f8"),
         np.frombuffer(np.array([1.0, 2.0, 3.0]).tobytes()),
+        np.array([(1, 0), (2, 0), (3, 0)], "f8,u1")["f0"],
     ],
-    ids=["reversed", "big-endian", "read-only"],
+    ids=["reversed", "big-endian", "read-only", "field of a record"],
 )
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_odd_host_arrays_follow_too(backend, host):
@@ -88,6 +89,66 @@ def test_a_masked_array_with_nothing_masked():
 
 def test_a_masked_column_beside_a_vector():
     assert_close(xpm.mse(np.ma.masked_equal([[1.0], [9.0]], 9.0), [3.0, 3.0]), 4)
+
+
+def test_masked_arrays_in_lists():
+    row = np.ma.masked_equal([1.0, -999.0], -999.0)
+    assert_close(xpm.mae([row, np.ones(2)], [[2, 2], [2, 2]]), 1)
+    assert_close(xpm.mae([(row,), (row,)], np.zeros((2, 1, 2))), 1)
+    assert_close(xpm.mae(list(row), [3, 3]), 2)
+
+
+def test_masked_and_empty_group_ids():
+    ids = np.ma.array([0, 1], "uint64", mask=[False, True])
+    assert_close(xpm.mae([0, 0], [1, 2], group_ids=ids, num_groups=2), [1, np.nan])
+    assert_close(xpm.count([], [], group_ids=[], num_groups=2), [0, 0])
+
+
+def test_integers_are_not_rounded_to_fit_a_float():
+    with pytest.raises(ValueError, match=r"y_pred.*round"):
+        xpm.mae([0, 0], [1, 2**63 + 1])
+    with pytest.raises(ValueError, match=r"y_train.*round"):
+        xpm.mase([0], [0], y_train=np.ma.masked_equal([0, 2**60 + 1, 2**60], 0))
+    assert_close(xpm.mae([0.5, 2**60, 1e30], [1.5, 2**60, 1e30]), 1 / 3)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "mend"),
+    [
+        ({"y_true": [1, None]}, r"np.asarray\(y_true, float\)"),
+        ({"y_true": iter([1, 2])}, "iterator.*pass a list"),
+        ({"y_true": [1j, 2]}, "magnitude"),
+        ({"group_ids": ["a", "b"], "num_groups": 2}, "number the groups"),
+    ],
+)
+def test_each_kind_of_unreadable_data_has_its_mend(keywords, mend):
+    with pytest.raises(TypeError, match=mend):
+        xpm.mae(**{"y_true": [1, 2], "y_pred": [1, 2]} | keywords)
+
+
+@pytest.mark.needs("pandas", "polars")
+@pytest.mark.parametrize("as_frame", [False, True])
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_missing_mask_or_id_selects_nothing(pd, pl, library, as_frame):
+    def column(values):
+        series = pd.Series(pd.array(values)) if library == "pandas" else pl.Series(values)
+        return series.to_frame() if as_frame else series
+
+    t, p = np.reshape([[0, 0], [1, 5]], (2, 2, 1) if as_frame else (2, 2))
+    assert_close(xpm.mae(t, p, mask=column([True, None])), 1)
+    assert_close(xpm.mae(t, p, group_ids=column([1, None]), num_groups=2), [np.nan, 1])
+    assert_close(xpm.mae(t, p, weights=column([1, None])), np.nan)
+    with pytest.raises(ValueError, match=r"y_true.*round"):
+        xpm.mae(column([2**60 + 1, None]), p)
+
+
+@pytest.mark.needs("pandas", "polars")
+def test_a_frame_of_long_integers_and_floats(pd, pl):
+    for library in (pd, pl):
+        with pytest.raises(ValueError, match=r"y_true.*round"):
+            xpm.mae(library.DataFrame({"a": [2**60 + 1], "b": [0.5]}), [[0, 0]])
+        gaps = library.DataFrame({"a": [1, None], "b": [None, 0.5], "c": [1, 2]})
+        assert_close(xpm.sse(gaps, np.zeros((2, 3)), nan_policy="omit"), 6.25)
 
 
 def test_a_masked_history():
@@ -155,6 +216,7 @@ class TestPolars:
         assert_close(xpm.mse(pl.Series("y", [1, 2]), pl.Series("p", [1.0, 4.0])), 2)
         t = pl.DataFrame({"a": [1, 2], "b": [0.5, 1.5]})
         assert_close(xpm.mse(t, t + 2, axis=0), [4, 4])
+        assert_close(xpm.mse(pl.Series(np.ones((3, 2))), np.zeros((3, 2)), axis=0), [1, 1])
 
     @pytest.mark.parametrize("values", [[1, None, 0], [1.0, None, 0.0], [True, None, False]])
     def test_a_missing_value_is_nan(self, pl, values):
@@ -184,6 +246,16 @@ class TestXarray:
     def test_dimensions_in_another_order(self, field, argument):
         with pytest.raises(ValueError, match=argument):
             xpm.mse(**{"y_true": field, "y_pred": field, argument: field.transpose()})
+
+    def test_variables_have_dimensions_too(self, field):
+        with pytest.raises(ValueError, match="transpose"):
+            xpm.mse(field.variable, field.variable.T)
+
+    def test_weights_without_a_dimension_and_their_mend(self, field):
+        weights = field.lon.copy(data=[1.0, 0.0])
+        with pytest.raises(ValueError, match=r"weights.broadcast_like\(y_true\)"):
+            xpm.mse(field, 2 * field, weights=weights)
+        assert_close(xpm.mse(field, 2 * field, weights=weights.broadcast_like(field)), 5)
 
     def test_other_coordinates(self, field):
         with pytest.raises(ValueError, match="y_pred"):

@@ -1,12 +1,16 @@
 """Unwrapping pandas, polars, xarray and NumPy's subclasses into plain arrays and their labels."""
 
 import sys
+from collections.abc import Callable
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._backends import backend_of
 from .._typing import Array, ArrayLike
+
+_MOST_AXES = 64  # NumPy's limit.
 
 
 class AxisLabels(NamedTuple):
@@ -19,6 +23,7 @@ class Contents(NamedTuple):
     array: Array
     labels: dict[int, AxisLabels] | None = None
     hidden: Array | None = None  # A masked array's mask.
+    missing: Array | None = None  # Where a nullable column has no value, whatever `array` holds.
 
 
 def _is(value: Any, module: str, *classes: str) -> bool:
@@ -34,43 +39,89 @@ def unwrap(name: str, value: ArrayLike) -> Contents:
         return Contents(np.asarray(value))
     if _is(value, "pandas", "Series", "DataFrame"):
         kinds = zip(("index", "columns"), value.axes, strict=False)
-        return Contents(_from_pandas(value), dict(enumerate(AxisLabels(*k) for k in kinds)))
+        labels = dict(enumerate(AxisLabels(*kind) for kind in kinds))
+        return _from_pandas(name, value)._replace(labels=labels)
     if _is(value, "pandas", "Index") or _is(value, "pandas.api.extensions", "ExtensionArray"):
-        return Contents(_from_pandas(sys.modules["pandas"].Series(value)))
+        return _from_pandas(name, sys.modules["pandas"].Series(value))
     if _is(value, "polars", "DataFrame"):
-        return Contents(_from_polars(value), {1: AxisLabels("columns", value.columns)})
+        return _from_polars(name, value)._replace(labels={1: AxisLabels("columns", value.columns)})
     if _is(value, "polars", "Series"):
-        return Contents(_from_polars(value.to_frame())[:, 0])
-    if _is(value, "xarray", "DataArray"):
+        missing = value.is_null().to_numpy() if value.has_nulls() else None
+        return Contents(_without_nulls(value).to_numpy(), missing=missing)
+    if _is(value, "xarray", "DataArray", "Variable"):
+        indexes = getattr(value, "indexes", {})
         labels = {
-            axis: AxisLabels("coordinates", value.indexes.get(dimension), dimension)
+            axis: AxisLabels("coordinates", indexes.get(dimension), dimension)
             for axis, dimension in enumerate(value.dims)
         }
         return unwrap(name, value.data)._replace(labels=labels)
     if backend_of(value) is not None:
         return Contents(value)
     try:
-        return Contents(np.asarray(value))
+        array = _stacked(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise ValueError(
             f"{name}, a {type(value).__name__}, cannot be read as one array ({error}); stack "
             "its items, padding short ones and masking the padding"
         ) from None
+    if isinstance(value, list | tuple) and type(array) is np.ndarray:
+        check_unrounded(name, array, lambda: np.asarray(value, object))
+    return unwrap(name, array)
 
 
-def _from_pandas(table: Any) -> Array:
+def check_unrounded(name: str, array: Array, items: Callable[[], Array]) -> None:
+    """Refuse an `array` that became floating at the cost of digits of its integer `items()`."""
+    if array.dtype != np.float64:
+        return
+    large = np.isfinite(array) & (np.abs(array) >= 2**53)
+    if large.any() and (items()[large] != array[large]).any():
+        raise ValueError(
+            f"{name} has gaps or mixed types, so it is read as float64, which would round its "
+            "integers; pass one integer dtype, with a mask for any gaps, or convert it to float64"
+        )
+
+
+def _stacked(value: Any) -> Array:
+    """`np.asarray`, but keeping the masks of any masked arrays in nested lists."""
+    level = [value]
+    for _ in range(_MOST_AXES):
+        if not (kinds := set(map(type, level))) <= {list, tuple}:
+            break
+        level = level[0] if len(level) == 1 else [*chain.from_iterable(level)]
+    masked = sys.modules.get("numpy.ma")
+    if masked and any(issubclass(kind, masked.MaskedArray) for kind in kinds):
+        return masked.stack([x if masked.isMaskedArray(x) else _stacked(x) for x in value])
+    return np.asarray(value)
+
+
+def _from_pandas(name: str, table: Any) -> Contents:
     dtypes = [table.dtype] if table.ndim == 1 else list(table.dtypes)
     plain = [getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)) for dtype in dtypes]
     if not plain or not all(isinstance(d, np.dtype) and d.kind in "biuf" for d in plain):
-        return table.to_numpy()
-    common = np.result_type(*plain)
-    if all(isinstance(d, np.dtype) for d in dtypes) or not table.isna().to_numpy().any():
-        return table.to_numpy(dtype=common)
-    return table.to_numpy(dtype=common if common.kind == "f" else np.float64, na_value=np.nan)
+        return Contents(table.to_numpy())
+    common, is_nullable = np.result_type(*plain), not all(isinstance(d, np.dtype) for d in dtypes)
+    missing = table.isna().to_numpy() if is_nullable else None
+    if missing is None or not missing.any():
+        contents = Contents(table.to_numpy(common))
+    else:
+        contents = Contents(table.to_numpy(common, na_value=common.type(0)), missing=missing)
+    if len(set(plain)) > 1:
+        check_unrounded(name, contents.array, lambda: table.to_numpy(object))
+    return contents
 
 
-def _from_polars(table: Any) -> Array:
-    # NumPy has no missing truth value, so polars would give objects.
-    polars = sys.modules["polars"]
-    gaps = any(c.dtype == polars.Boolean and c.null_count() for c in table)
-    return (table.cast({polars.Boolean: polars.Float64}) if gaps else table).to_numpy()
+def _from_polars(name: str, table: Any) -> Contents:
+    missing = None
+    if any(column.has_nulls() for column in table):
+        missing = np.stack([column.is_null().to_numpy() for column in table], axis=1)
+        table = table.with_columns(map(_without_nulls, table))
+    array = table.to_numpy()
+    if len(set(table.dtypes)) > 1:
+        check_unrounded(name, array, lambda: np.array(table.rows(), object))
+    return Contents(array, missing=missing)
+
+
+def _without_nulls(column: Any) -> Any:
+    """A polars series with zero for null, where NumPy would get floats or objects instead."""
+    is_whole = column.dtype.is_integer() or column.dtype == sys.modules["polars"].Boolean
+    return column.fill_null(strategy="zero") if is_whole else column

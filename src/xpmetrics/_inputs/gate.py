@@ -8,11 +8,12 @@ import numpy as np
 
 from .._backends import NUMPY, Backend, backend_of
 from .._typing import Array, ArrayLike, Arrays
-from .containers import Contents, unwrap
+from .containers import Contents, check_unrounded, unwrap
 from .labels import check_labels
 
-# What stands in for the masked elements of a masked array, other than truth and prediction.
-_FILL = {"mask": 0, "weights": 0, "sample_weight": 0, "group_ids": -1}
+# What stands in for a missing value, and for a masked one outside truth and prediction: else NaN.
+_FOR_MISSING = {"mask": 0, "group_ids": -1}
+_FOR_HIDDEN = _FOR_MISSING | {"weights": 0, "sample_weight": 0}
 
 
 def read_arrays(
@@ -30,7 +31,7 @@ def read_arrays(
         owner = backend_of(value)
         if owner is None or (owner is NUMPY and type(value) is not np.ndarray):
             wrapped[name] = unwrap(name, value)
-            arrays.update(_without_mask(name, wrapped[name]))
+            arrays.update(_without_gaps(name, wrapped[name]))
         else:
             arrays[name] = value
     if len(wrapped) > 1:
@@ -41,10 +42,7 @@ def read_arrays(
         owner = backend_of(array)
         assert owner is not None
         if not is_real(owner.dtype_name(array)):
-            raise TypeError(
-                f"{name} has dtype {array.dtype}, but only real numbers and truth values can be "
-                "scored; convert it first (for complex values, take the parts or the magnitude)"
-            )
+            raise _not_real(name, values[name], array)
         if owner is NUMPY:
             on_host.append(name)
             continue
@@ -100,14 +98,37 @@ def items_of(arrays: Arrays) -> list[Arrays]:
     return [items[index] for index in range(len(items))]
 
 
-def _without_mask(name: str, contents: Contents) -> Arrays:
-    if contents.hidden is None:
-        return {name: contents.array}
-    argument, _ = split_item(name)
-    if argument in ("y_true", "y_pred"):
-        return {name: contents.array, f"{name}.hidden": contents.hidden}
-    fill = _FILL.get(argument.rpartition("/")[2], np.nan)
-    return {name: np.where(contents.hidden, np.int8(fill) if fill == -1 else fill, contents.array)}
+def _without_gaps(name: str, contents: Contents) -> Arrays:
+    array, _, hidden, missing = contents
+    gaps, fills = (missing, _FOR_MISSING) if hidden is None else (hidden, _FOR_HIDDEN)
+    if gaps is None or not is_real(array.dtype.name):
+        return {name: array}
+    argument = split_item(name)[0].rpartition("/")[2]
+    if hidden is not None and argument in ("y_true", "y_pred"):
+        return {name: array, f"{name}.hidden": hidden}
+    if argument in fills:
+        if argument == "group_ids" and array.dtype.kind == "u":
+            array = array.astype(np.int64)  # To hold -1. An id that wraps still names no group.
+        return {name: np.where(gaps, np.int8(fills[argument]), array)}
+    filled = np.where(gaps, np.nan, array)
+    if not is_float(array.dtype.name):
+        check_unrounded(name, filled, lambda: array.astype(object))
+    return {name: filled}
+
+
+def _not_real(name: str, given: ArrayLike, array: Array) -> TypeError:
+    if "complex" in str(array.dtype):
+        mend = "take the real and imaginary parts, or the magnitude"
+    elif name.endswith("group_ids"):
+        mend = "number the groups, as pandas.factorize or np.unique(..., return_inverse=True) does"
+    elif array.ndim == 0 and array is not given:
+        mend = "pass a list or a dense array"
+    else:
+        mend = f"if it holds numbers, pass np.asarray({name}, float), which reads None as NaN"
+    return TypeError(
+        f"{name} ({type(given).__name__}) has dtype {array.dtype}, but only real numbers and truth "
+        f"values can be scored; {mend}"
+    )
 
 
 def _moved(name: str, array: Array, backend: Backend) -> Array:

@@ -20,7 +20,7 @@ def check_labels(contents: Mapping[str, Contents], free_axes: Mapping[str, int])
             ):
                 raise ValueError(
                     f"{name} has dimension {ours.dimension!r} where {other} has "
-                    f"{theirs.dimension!r}; match them with {other}.transpose(*{name}.dims)"
+                    f"{theirs.dimension!r}; {_mend(name, labels, other, other_labels)}"
                 )
             # Lengths that differ either broadcast or are refused with the shapes.
             paired = axis not in free and array.shape[axis] == other_array.shape[other_axis]
@@ -40,6 +40,17 @@ def _facing_axes(*labels: Mapping[int, AxisLabels]) -> list[tuple[int, int]]:
     if len(shared) > 1 and in_order and shared in (first, second):
         return [(first.index(name), second.index(name)) for name in shared]
     return [(axis, axis) for axis in sorted(labels[0].keys() & labels[1].keys())]
+
+
+def _mend(
+    name: str, labels: Mapping[int, AxisLabels], other: str, other_labels: Mapping[int, AxisLabels]
+) -> str:
+    ours, theirs = ({each.dimension for each in axes.values()} for axes in (labels, other_labels))
+    if ours == theirs:
+        return f"match them with {other}.transpose(*{name}.dims)"
+    if theirs < ours:
+        return f"give it every dimension with {other}.broadcast_like({name})"
+    return "rename one, or pass .to_numpy() to pair them by position"
 
 
 def _same(first: AxisLabels, second: AxisLabels) -> bool:

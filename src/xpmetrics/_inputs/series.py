@@ -71,9 +71,7 @@ class Series(Elementwise):
 
     def _lagged(self, backend: Backend, history: Array, shape: Shape) -> Arrays:
         time, given = self._time(shape), tuple(history.shape)
-        if given[:time] + given[time + 1 :] != shape[:time] + shape[time + 1 :] or len(
-            given
-        ) != len(shape):
+        if len(given) != len(shape) or given != (*shape[:time], given[time], *shape[time + 1 :]):
             raise ValueError(
                 f"y_train has shape {given} but the inputs have shape {shape}; only the length of "
                 f"the time axis ({time}) may differ. Pad short histories with NaN"

@@ -63,7 +63,7 @@ def group_operand(
         raise TypeError("group_ids and num_groups go together; pass both")
     if ids is None:
         return {}
-    if is_float(backend.dtype_name(ids)):
+    if is_float(backend.dtype_name(ids)) and 0 not in ids.shape:  # An empty list reads as floats.
         raise TypeError(f"group_ids has dtype {ids.dtype}; pass integers from 0 to num_groups - 1")
     if tuple(ids.shape) == shape[:1] and shape:
         return {"group_ids": per_sample(backend, "group_ids", ids, shape)}
