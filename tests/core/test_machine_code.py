@@ -1,0 +1,60 @@
+"""Compiled kernels read only their operands, and are right on older processors too."""
+
+import ctypes
+import mmap
+import platform
+
+import numpy as np
+import pytest
+
+import xpmetrics as xpm
+from tests.support.processes import run_python
+
+pytestmark = pytest.mark.needs("llvmlite")
+
+
+def between_guard_pages(array, at_end):
+    """A copy that touches a page whose reading kills the process."""
+    page = mmap.PAGESIZE
+    room = -(-array.nbytes // page) * page
+    memory = mmap.mmap(-1, room + 2 * page)
+    start = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    for guard in (start, start + page + room):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard), page, 0) == 0
+    copy = np.frombuffer(memory, array.dtype, array.size, page + (room - array.nbytes) * at_end)
+    copy[:] = array.ravel()
+    return copy.reshape(array.shape)
+
+
+def score_guarded_arrays():
+    rng = np.random.default_rng(0)
+    layouts = [((2049,), 0), ((33, 9), 0), ((9, 65), 1), ((7, 3), 0), ((3, 67, 13), (0, 1))]
+    for dtype, name in [("uint8", "mse"), ("float16", "mse"), ("float64", "silog")]:
+        for (shape, axis), step in [(layout, step) for layout in layouts for step in (1, -1)]:
+            data = rng.integers(1, 200, (2, *shape)).astype(dtype)
+            t, p = (between_guard_pages(x, end)[..., ::step] for end, x in enumerate(data))
+            t64, p64 = t.astype(float), p.astype(float)
+            right = {"mse": ((p64 - t64) ** 2).mean(axis), "silog": np.log(p64 / t64).std(axis)}
+            ids = between_guard_pages(np.zeros(shape, "int8"), True)
+            scores = [getattr(xpm, name)(t, p, axis=axis)]
+            if dtype == "uint8":
+                scores += [*xpm.mse(t, p, axis=axis, group_ids=ids, num_groups=1)]
+            for score in scores:
+                np.testing.assert_allclose(
+                    score, right[name], 1e-12 if dtype != "float16" else 1e-6
+                )
+
+
+@pytest.mark.parametrize("cpu", ["host", "x86-64"] if platform.machine() == "x86_64" else ["host"])
+def test_guarded_arrays_with_and_without_vector_extensions(cpu):
+    run_python(
+        f"""
+        import llvmlite.binding as llvm
+        from tests.core.test_machine_code import score_guarded_arrays
+
+        if {cpu!r} != "host":
+            llvm.get_host_cpu_name, llvm.get_host_cpu_features = lambda: {cpu!r}, llvm.FeatureMap
+        score_guarded_arrays()
+        """,
+        XPMETRICS_ENGINE="compiled",
+    )
