@@ -126,8 +126,8 @@ def _not_real(name: str, given: ArrayLike, array: Array) -> TypeError:
     else:
         mend = f"if it holds numbers, pass np.asarray({name}, float), which reads None as NaN"
     return TypeError(
-        f"{name} ({type(given).__name__}) has dtype {array.dtype}, but only real numbers and truth "
-        f"values can be scored; {mend}"
+        f"{name} has dtype {array.dtype} (from {type(given).__name__}), but only real numbers and "
+        f"truth values can be scored; {mend}"
     )
 
 
