@@ -30,15 +30,35 @@ def test_fid_against_the_matrix_root(backend, engine, rng):
     assert_fid(backend, score, reference.fid(real, generated), real, generated)
 
 
-@pytest.mark.parametrize("kind", ["few samples", "repeated samples", "dependent features"])
-def test_fid_at_low_rank(backend, kind, rng):
+# Sets of 200 rows and 48 features, made from one of full rank.
+NEARLY_SINGULAR = {
+    "repeated samples": lambda x: np.tile(x[:5], (40, 1)),
+    "dependent features": lambda x: np.concatenate([np.tile(x[:, :4], 11), 0 * x[:, :4]], axis=1),
+    "rounded low rank": lambda x: (x[:, :8] @ x[:8] / 3).astype(np.float32),
+    "faint in float32": lambda x: x[:, :1] * x[:1] + 1e-3 * x[::-1],
+    "faint in float64": lambda x: x[:, :1] * x[:1] + 1e-7 * x[::-1],
+}
+
+
+@pytest.mark.parametrize("kind", NEARLY_SINGULAR)
+def test_fid_of_a_nearly_singular_set_against_a_full_one(backend, kind, rng):
     real = backend.stored(rng.standard_normal((200, 48)))
-    generated = {
-        "few samples": real[:6] * 2,
-        "repeated samples": np.tile(real[:5], (40, 1)),
-        "dependent features": np.concatenate([np.tile(real[:, :4], 11), 0 * real[:, :4]], axis=1),
-    }[kind]
-    score = xpm.fid(backend.asarray(real), backend.asarray(generated))
+    generated = backend.stored(NEARLY_SINGULAR[kind](real))
+    first, second = xpm.Accumulator("fid"), xpm.Accumulator("fid")
+    for accumulator, *rows in zip(
+        (first, first, second, second), np.split(real, 4), np.split(generated, 4), strict=True
+    ):
+        accumulator.update(*map(backend.asarray, rows))
+    first.merge(second)
+    for score in (xpm.fid(*map(backend.asarray, (real, generated))), first.compute()["fid"]):
+        assert_fid(backend, score, reference.fid_of_few(real, generated), real, generated)
+
+
+@pytest.mark.parametrize("sign", [-1, 0, 1])
+def test_fid_of_fewer_samples_than_features_at_any_magnitude(backend, sign, rng):
+    scale = 2.0 ** (sign * (460 if backend.float64 else 36))
+    real, generated = (features(backend, rng, rows, 48) for rows in (200, 6))
+    score = xpm.fid(backend.asarray(real * scale), backend.asarray(generated * scale)) / scale**2
     assert_fid(backend, score, reference.fid_of_few(real, generated), real, generated)
 
 
@@ -51,7 +71,8 @@ def test_fid_of_six_samples_against_themselves(backend, rng):
 
 def test_fid_of_bad_or_too_few_values_is_nan(backend, rng):
     real = features(backend, rng, 9, 3)
-    for bad in (real * [1, np.nan, 1], real * [np.inf, 1, 1], real[:1], real[:0]):
+    few = [real[:1], real[:0]] if backend.library != "jax" else []  # It compiles for each size.
+    for bad in (real * [1, np.nan, 1], real * [np.inf, 1, 1], *few):
         backend.assert_close(xpm.fid(backend.asarray(real), backend.asarray(bad)), np.nan)
 
 
@@ -95,11 +116,20 @@ def test_fid_drops_rows_with_a_masked_feature(rng):
 @pytest.mark.backends("torch", "jax", float64=True)
 def test_fid_gradient(backend, rng):
     real, generated, direction = (features(backend, rng, 20, 4) for _ in range(3))
-    score = backend.jit(lambda x: xpm.fid(backend_real, x))
     backend_real = backend.asarray(real)
-    gradient = backend.to_numpy(backend.grad(score)(backend.asarray(generated)))
-    slope = reference.central_difference(partial(reference.fid, real), generated, direction)
-    assert np.sum(gradient * direction) == pytest.approx(slope, rel=1e-5)
+    gradient_at = backend.grad(backend.jit(lambda x: xpm.fid(backend_real, x)))
+    for alive in ([1, 1, 1, 1], [0, 1, 0, 1]):  # A ReLU leaves some features constant.
+        point, step = generated * alive, direction * alive
+        gradient = backend.to_numpy(gradient_at(backend.asarray(point)))
+        slope = reference.central_difference(partial(reference.fid_of_few, real), point, step)
+        assert np.sum(gradient * step) == pytest.approx(slope, rel=1e-5)
+
+
+@pytest.mark.backends("torch")
+def test_fid_under_vmap(backend, rng):
+    real, generated = (np.stack([features(backend, rng, 20, 4) for _ in "ab"]) for _ in "ab")
+    scores = backend.vmap(xpm.fid)(backend.asarray(real), backend.asarray(generated))
+    backend.assert_close(scores, [*map(reference.fid, real, generated)], tolerance=1e-8)
 
 
 def layers(backend, rng):

@@ -1,10 +1,13 @@
 """The Frechet distance between two sets of features, from moments that merge.
 
 A set's state is its `_COLUMNS` summary followed by the rows of its matrix of co-moments, all as
-pairs: shape (4 + d, 2, *groups, d). The pass's state joins the two sets' along axis 0.
+pairs: shape (4 + d, 2, *groups, d). Only the matrix's symmetric part counts. The pass's state
+joins the two sets' along axis 0.
 """
 
 import math
+from collections.abc import Iterator
+from functools import partial, reduce
 from typing import NamedTuple, Unpack
 
 from ... import _engines
@@ -20,6 +23,7 @@ from ..._pipeline.calls import metric
 from ..._pipeline.definition import recipe
 from ..._pipeline.passes import Pass
 from ..._typing import Array, ArrayLike, Arrays
+from . import matrices
 from .pixels import SIDES, kept_values, one_group
 
 _FEATURES = xp.operand("features")
@@ -27,8 +31,6 @@ _COLUMNS = reduction_for([variance(_FEATURES)])  # Its first row is the count, i
 _DEVIATION = (_FEATURES - xp.operand("mean")) - xp.operand("rest of mean")
 # Rows per matrix product: enough to run at full speed, and few enough to keep memory flat.
 _ROWS = 2048
-# How many roundings of the largest eigenvalue an eigenvalue of zero may come out as.
-_NOISE = 4
 
 
 class _Moments(NamedTuple):
@@ -36,87 +38,114 @@ class _Moments(NamedTuple):
     matrix: Array
 
 
-def _measured(rows: Batch) -> _Moments:
-    backend = rows.backend
-    columns = _engines.summarise(_COLUMNS, rows)
-    if rows.num_groups is None:
-        return _Moments(columns, _comoments(rows, columns))
-    matrices = [
-        _comoments(one_group(rows, group), columns[:, :, group, :])
-        for group in range(rows.num_groups)
-    ]
-    return _Moments(columns, backend.xp.stack(matrices, axis=2))
+class _Gaussian(NamedTuple):
+    """The covariance is `factor @ factor.mT`, and `trace` is NaN if the set has none."""
+
+    mean: Array
+    factor: Array
+    trace: Array
 
 
-def _comoments(rows: Batch, columns: Array) -> Array:
-    backend = rows.backend
-    means = {"mean": columns[-1, :1, :], "rest of mean": columns[-1, 1:, :]}
-    rows = rows._replace(operands=rows.operands | means)
-    is_eager = backend.block_size([*rows.operands.values()]) is not None
-    total = backend.full(rows.shape[1:] * 2, 0.0)
-    for piece in rows.split(0, _ROWS) if is_eager else [rows]:
-        deviations, _ = kept_values(piece, _DEVIATION)
-        total = total + backend.matmul(deviations.T, deviations)
-    return backend.xp.stack([total, backend.xp.zeros_like(total)], axis=1)
+def _count(columns: Array) -> Array:
+    return columns[0, 0, ..., :1] + columns[0, 1, ..., :1]
 
 
-def _mean_gap(first: _Moments, second: _Moments) -> Array:
-    parts = second.columns[-1, ...] - first.columns[-1, ...]
+def _gap(first: Array, second: Array) -> Array:
+    """From one mean to another."""
+    parts = second - first
     return parts[0, ...] + parts[1, ...]
 
 
-def _merged(backend: Backend, first: _Moments, second: _Moments) -> _Moments:
-    ours, theirs = first.columns[0, 0, ...], second.columns[0, 0, ...]
-    both = ours + theirs
-    gap = _mean_gap(first, second) * backend.sqrt(
-        ours * theirs / backend.where(both > 0, both, 1.0)
+def _share_of_gap(backend: Backend, first: Array, second: Array) -> Array:
+    """Pooling two summaries adds co-moments as if each row of the second moved by this."""
+    both = _count(first) + _count(second)
+    share = _count(first) / backend.where(both > 0, both, 1.0)
+    return _gap(first[-1, ...], second[-1, ...]) * backend.sqrt(share)
+
+
+def _deviations(rows: Batch, centre: Array) -> Iterator[Array]:
+    """Pieces of shape (*groups, rows, d), less `centre`. Masked rows are zero."""
+    backend = rows.backend
+
+    def of_one(rows: Batch, centre: Array) -> Array:
+        means = {"mean": centre[:1, :], "rest of mean": centre[1:, :]}
+        return kept_values(rows._replace(operands=rows.operands | means), _DEVIATION)[0]
+
+    is_eager = backend.block_size([*rows.operands.values()]) is not None
+    for piece in rows.split(0, _ROWS) if is_eager and rows.size else [rows]:
+        if rows.num_groups is None:
+            yield of_one(piece, centre)
+        else:
+            each = range(rows.num_groups)
+            yield backend.xp.stack([of_one(one_group(piece, g), centre[:, g, :]) for g in each])
+
+
+def _rows_and_groups_swapped(backend: Backend, matrix: Array) -> Array:
+    return backend.xp.permute_dims(matrix, (1, 0, 2)) if matrix.ndim == 3 else matrix
+
+
+def _as_state(backend: Backend, parts: matrices.Parts) -> Array:
+    return backend.xp.stack([_rows_and_groups_swapped(backend, part) for part in parts], axis=1)
+
+
+def _comoments(rows: Batch, centre: Array) -> Array:
+    backend = rows.backend
+    grams = (_as_state(backend, matrices.gram(backend, x)) for x in _deviations(rows, centre))
+    return reduce(partial(added, backend), grams)
+
+
+def _updated(held: _Moments, rows: Batch) -> _Moments:
+    backend, columns = rows.backend, _engines.summarise(_COLUMNS, rows)
+    rest = columns[-1, 1, ...] - _share_of_gap(backend, held.columns, columns)
+    matrix = _comoments(rows, backend.xp.stack([columns[-1, 0, ...], rest]))
+    return _Moments(
+        merge(backend, _COLUMNS, held.columns, columns), added(backend, held.matrix, matrix)
     )
-    between = backend.xp.moveaxis(gap, -1, 0)[..., None] * gap
-    between = backend.xp.stack([between, backend.xp.zeros_like(between)], axis=1)
-    if backend.work_name == "float64":  # It has digits to spare, and these arrays are large.
-        matrix = first.matrix + (second.matrix + between)
-    else:
-        matrix = added(backend, first.matrix, second.matrix + between)
-    return _Moments(merge(backend, _COLUMNS, first.columns, second.columns), matrix)
 
 
-def _factor(backend: Backend, covariance: Array, count: Array) -> Array:
-    """F such that `F @ F.T` is the covariance, without the directions that are only rounding.
-
-    Their roots would be far larger than the rounding. Factoring the correlations keeps the
-    directions of features that are merely small.
-    """
-    arrays, size = backend.xp, covariance.shape[-1]
-    eps, places = float(arrays.finfo(backend.work_dtype).eps), backend.arange(size)
-    scale = backend.sqrt(arrays.linalg.diagonal(covariance))[..., None]
-    divisor = backend.where(scale > 0, scale, 1.0)
-    correlation = covariance / divisor / divisor.mT
-    # Far cheaper, and as good when every feature that varies is clearly independent of the others.
-    lower = backend.cholesky(backend.where(places[:, None] == places, 1.0, correlation))
-    if lower is not None and arrays.all(arrays.linalg.diagonal(lower) > eps**0.25):
-        return scale * lower
-    values, vectors = arrays.linalg.eigh(correlation)
-    within_rank = backend.widen(size - places) < count[..., None]
-    above_noise = values > _NOISE * eps * values[..., -1:]
-    roots = backend.sqrt(backend.where(within_rank & above_noise, values, 0.0))
-    return scale * vectors * roots[..., None, :]
+def _merged(backend: Backend, first: _Moments, second: _Moments) -> _Moments:
+    gap = _share_of_gap(backend, first.columns, second.columns)
+    row = (gap * backend.sqrt(_count(second.columns)))[..., None, :]
+    within, between = added(backend, first.matrix, second.matrix), matrices.gram(backend, row)
+    columns = merge(backend, _COLUMNS, first.columns, second.columns)
+    return _Moments(columns, added(backend, within, _as_state(backend, between)))
 
 
-def _distance(backend: Backend, real: _Moments, generated: _Moments) -> Array:
-    arrays, factors = backend.xp, []
-    distance = backend.sum(arrays.square(_mean_gap(real, generated)), 1)
-    for columns, matrix in (real, generated):
-        count = columns[0, 0, ..., 0] + columns[0, 1, ..., 0]
-        covariance = arrays.moveaxis(matrix[:, 0, ...] + matrix[:, 1, ...], 0, -2)
-        is_sound = (count > 1) & arrays.all(arrays.isfinite(covariance), axis=(-2, -1))
-        degrees = backend.where(is_sound, count - 1, 1.0)[..., None, None]
-        # A factorisation raises on NaN.
-        covariance = backend.where(is_sound[..., None, None], covariance, 0.0) / degrees
-        factors.append(_factor(backend, covariance, count))
-        distance = backend.where(is_sound, distance, math.nan) + backend.sum(factors[-1] ** 2, 2)
-    # These sum to the trace of the root of the covariances' product, and no root of them is taken.
-    singular = arrays.linalg.svdvals(backend.matmul(factors[0].mT, factors[1]))
-    distance = distance - 2 * backend.sum(singular, 1)
+def _gaussian(backend: Backend, columns: Array, root: Array, is_finite: Array = True) -> _Gaussian:
+    count = _count(columns)[..., 0]
+    factor = root / backend.sqrt(backend.where(count > 1, count - 1, 1.0))[..., None, None]
+    trace = backend.where((count > 1) & is_finite, backend.sum(factor * factor, 2), math.nan)
+    return _Gaussian(columns[-1, ...], factor, trace)
+
+
+def _fit_moments(backend: Backend, moments: _Moments) -> _Gaussian:
+    arrays = backend.xp
+    parts = [_rows_and_groups_swapped(backend, moments.matrix[:, part, ...]) for part in range(2)]
+    is_finite = arrays.all(arrays.isfinite(parts[0] + parts[1]), axis=(-2, -1))
+    # A factorisation raises on NaN.
+    high, low = (backend.where(is_finite[..., None, None], part, 0.0) for part in parts)
+    root = matrices.quick_root(backend, matrices.symmetric(high + low))
+    root = matrices.root(backend, high, low) if root is None else root
+    return _gaussian(backend, moments.columns, root, is_finite)
+
+
+def _fit_rows(rows: Batch) -> _Gaussian:
+    backend, columns = rows.backend, _engines.summarise(_COLUMNS, rows)
+    mean = columns[-1, ...]
+    if backend.has_values(mean):  # Plain co-moments cost a third, and often suffice.
+        plain = sum(backend.matmul(x.mT, x) for x in _deviations(rows, mean))
+        if (root := matrices.quick_root(backend, plain)) is not None:
+            return _gaussian(backend, columns, root)
+    return _fit_moments(backend, _Moments(columns, _comoments(rows, mean)))
+
+
+def _distance(backend: Backend, real: _Gaussian, generated: _Gaussian) -> Array:
+    traces = real.trace + generated.trace
+    size = backend.where(traces > 0, traces, 1.0)[..., None, None]
+    product = backend.matmul(real.factor.mT, generated.factor) / size
+    # Its singular values sum to the trace of the root of the covariances' product.
+    distance = traces * (1 - 2 * matrices.nuclear_norm(backend, product))
+    distance = distance + backend.sum(_gap(real.mean, generated.mean) ** 2, 1)
     return backend.where(distance < 0, 0.0, distance)
 
 
@@ -125,7 +154,7 @@ class _FrechetPass(Pass):
         sets = self._sets(backend, arrays)
         if missing := [side for side in SIDES if side not in sets]:
             raise TypeError(f"{missing[0]} is None, which only a stream allows; pass its features")
-        distance = _distance(backend, *map(_measured, sets.values()))
+        distance = _distance(backend, *map(_fit_rows, sets.values()))
         return [backend.cast(distance, dtype)] * len(self.outputs)
 
     def empty(self, backend: Backend, arrays: Arrays) -> Arrays:
@@ -141,7 +170,7 @@ class _FrechetPass(Pass):
                     f"{side} has {rows.shape[1]} features, but the state holds {held.shape[-1]}; "
                     "every batch must come from the same layer of the same network"
                 )
-            moments[side] = _merged(backend, moments[side], _measured(rows))
+            moments[side] = _updated(moments[side], rows)
         return self._packed(backend, *moments.values())
 
     def merge(self, backend: Backend, first: Arrays, second: Arrays) -> Arrays:
@@ -149,7 +178,8 @@ class _FrechetPass(Pass):
         return self._packed(backend, *(_merged(backend, *side) for side in sides))
 
     def compute(self, backend: Backend, state: Arrays) -> list[Array]:
-        return [_distance(backend, *self._unpacked(state[self._key]))] * len(self.outputs)
+        sets = (_fit_moments(backend, side) for side in self._unpacked(state[self._key]))
+        return [_distance(backend, *sets)] * len(self.outputs)
 
     def meaning(self, key: str) -> list[Node]:
         return [*_COLUMNS.rows, _DEVIATION.node]
