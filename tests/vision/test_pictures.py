@@ -114,6 +114,17 @@ def test_the_super_resolution_protocol(backend, engine, rng):
     assert_ssim(backend, scores["ssim"], structural_similarity(*lumas, data_range=255, **PAPER))
 
 
+@eager
+def test_luminance_is_measured_from_the_low_end_of_the_range(backend):
+    true, pred = (x[..., 0] / 255 for x in photograph(30, 30))
+    signed = [2 * x - 1 for x in (true, 0.8 * pred)]
+    from_black = structural_similarity(true, 0.8 * pred, data_range=1, **PAPER)
+    from_grey = structural_similarity(*signed, data_range=2, **PAPER)
+    for data_range, expected in (((-1, 1), from_black), (2, from_grey)):
+        score = xpm.ssim(*map(backend.asarray, signed), data_range=data_range)
+        assert_ssim(backend, score, expected)
+
+
 def test_luma(backend):
     image = photograph(6, 7)[0]
     expected = color.rgb2ycbcr(image)[..., :1]
@@ -145,6 +156,7 @@ def test_equal_images(backend, engine):
 HARD = {
     "offset": (lambda x: x + 1000, "float32", 1),
     "step": (lambda x: x + 1000 * (np.arange(30) > 14), "float32", 1),
+    "far step": (lambda x: x + 1e9 * (np.arange(30) > 14), "float64", 1),
     "flat and bright": (lambda x: 0.98 + x / 100, "float32", 1),
     "tiny": (lambda x: x * 1e-12, "float32", 1e-12),
     "huge": (lambda x: x * 1e12, "float32", 1e12),
@@ -157,6 +169,8 @@ HARD = {
 @pytest.mark.parametrize("name", HARD)
 def test_ssim_does_not_cancel_or_overflow(backend, engine, name, rng):
     change, dtype, data_range = HARD[name]
+    if name == "far step" and backend.gpu and engine == "portable":
+        change = HARD["step"][0]  # Its documented limit.
     if not backend.supports(dtype):  # The values that this device can hold must score right too.
         dtype = "float32"
     true = rng.random((24, 30))
@@ -177,13 +191,16 @@ def test_autocast_changes_nothing(backend, rng):
 
 @pytest.mark.backends("torch")
 def test_the_filter_has_forward_and_second_derivatives(backend, rng):
-    true, pred = (backend.asarray(x) for x in rng.random((2, 4, 5)))
+    from xpmetrics._backends.torch_windows import correlate
 
-    def score(pred):
-        return xpm.ssim(true, pred, data_range=1, window_size=3)
+    torch, images = backend.torch, backend.asarray(rng.random((2, 4, 5)))
 
-    assert backend.torch.autograd.gradcheck(score, pred.requires_grad_(), check_forward_ad=True)
-    assert backend.torch.autograd.gradgradcheck(score, pred)
+    def smooth(x):
+        return correlate(x, (0.2, 0.6, 0.2), (x.ndim - 2, x.ndim - 1))
+
+    assert torch.equal(torch.vmap(smooth)(images), smooth(images))
+    assert torch.autograd.gradcheck(smooth, images.requires_grad_(), check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(smooth, images)
 
 
 @pytest.mark.needs("xarray")

@@ -31,7 +31,7 @@ def window_sums(windows: Windows, batch: Batch) -> Array:
     returns a float64 array of the backend, of shape `(2, *batch.summary_shape)`: the sums, then
     the counts. A NaN or infinity in a window that counts makes the sum NaN, and has no effect in
     one that does not. The mean score must be within 1e-5 at any offset of the pixels, so take the
-    moments in float64 about a nearby pixel, or centre each pass on its middle tap.
+    moments in float64 about a value within `windows.reach`, or centre each pass on its middle tap.
     """
     backend, read = batch.backend, [node.value for node in windows.pixels.nodes]
     batch = batch._replace(operands={n: x for n, x in batch.operands.items() if n in read})
@@ -76,10 +76,8 @@ def _in_blocks(windows: Windows, batch: Batch, block: int, threaded: bool) -> Ar
 def _whole(windows: Windows, batch: Batch) -> Array:
     backend, space = batch.backend, batch.reduced
     *images, keep = elements(windows.pixels, batch)
-    if backend.work_name == "float64":
-        found = _about_origins(backend, images, keep, windows.taps, space)
-    else:
-        found = _about_middle_taps(backend, images, windows.taps, space)
+    found = _about_origins(backend, images, keep, windows, space)
+    found = found or _about_middle_taps(backend, images, windows.taps, space)
     [scores] = windows.score.run(backend.functions, lambda moment: getattr(found, moment.value))
     if keep is True:
         counts = backend.full(batch.summary_shape, float(math.prod(scores.shape[space[0] :])))
@@ -93,26 +91,36 @@ def _whole(windows: Windows, batch: Batch) -> Array:
 
 
 def _about_origins(
-    backend: Backend, images: Sequence[Array], keep: Array, taps: tuple[float, ...], space: Axes
-) -> Moments:
-    def origin(image: Array) -> Array:
+    backend: Backend, images: Sequence[Array], keep: Array, windows: Windows, space: Axes
+) -> Moments | None:
+    """A fifth of the work of `_about_middle_taps`, or None if one origin cannot serve a plane."""
+
+    def origin(image: Array) -> Array | None:
         def extreme(function: Array, neutral: float) -> Array:
             kept = image if keep is True else backend.where(keep, image, neutral)
             return function(kept, axis=space, keepdims=True)
 
         ends = {"least": extreme(xp.min, math.inf), "greatest": extreme(xp.max, -math.inf)}
-        return ORIGIN.run(backend.functions, lambda end: ends[end.value])[0]
+        fits = backend.host_view(ends["greatest"] - ends["least"] <= windows.reach)
+        # A GPU cannot look without a wait, and there a gradient could not afford the other way.
+        if backend.fused_engine == "cuda" or (fits is not None and fits.all()):
+            return ORIGIN.run(backend.functions, lambda end: ends[end.value])[0]
+        return None
 
+    if backend.work_name != "float64":
+        return None
     xp = backend.xp
     origins = [origin(backend.detach(image)) for image in images]
+    if any(each is None for each in origins):
+        return None
     maps = powers(images[0] - origins[0], images[1] - origins[1])
-    return moments([backend.correlate(each, taps, space) for each in maps], origins)
+    return moments([backend.correlate(each, windows.taps, space) for each in maps], origins)
 
 
 def _about_middle_taps(
     backend: Backend, images: Sequence[Array], taps: tuple[float, ...], space: Axes
 ) -> Moments:
-    """Each pass takes moments about its middle tap, so that float32 has nothing to cancel."""
+    """Each pass takes moments about its middle tap, so that no offset or step can cancel."""
     found: Sequence[Array] = ()
     for axis in space:
         images, found = backend.once(partial(_centred_pass, taps, axis), images, found)

@@ -34,6 +34,8 @@ class Windows:
     # kept. The first two are zero where it is not; the third is graph.TRUE if nothing is masked.
     pixels: Program
     score: Program  # From the variables of MOMENTS to one number.
+    # How far apart the pixels that share an origin may be before float64 moments spoil the score.
+    reach: float
 
 
 def _origin() -> Program:

@@ -57,6 +57,7 @@ class _Kernel:
     """kernel(tiles, count, counter, strides, sums, scratch, *operands): take tiles until done.
 
     A tile's record holds its size in pixels along each axis, then its offset in each operand.
+    Its sums are those of the scores and of the windows, then how far apart its pixels are.
     """
 
     def __init__(self, windows: Windows, operands: Sequence[_Operand], dimensions: int) -> None:
@@ -85,17 +86,18 @@ class _Kernel:
             record = _integers(tiles.offset(tile * (8 * fields)), fields)
             self.sizes = record[:dimensions]
             self.starts = list(map(Value.offset, addresses, record[dimensions:]))
-            self.origins = self._decode()
-            for index, total in enumerate(self._score()):
-                sums.offset(tile * 16 + 8 * index).store(total.get().fold(Value.__add__))
+            self.origins, span = self._decode()
+            totals = [total.get().fold(Value.__add__) for total in self._score()]
+            for index, value in enumerate([*totals, span]):
+                sums.offset(tile * 24 + 8 * index).store(value)
 
     def _reserve(self, *shape: int) -> _Buffer:
         buffer = _Buffer(self.scratch.offset(self.scratch_bytes), shape)
         self.scratch_bytes += 8 * math.prod(shape)
         return buffer
 
-    def _decode(self) -> list[Value]:
-        """Fill `self.pixels` with truth, prediction and 1 where masked. Gives their origins."""
+    def _decode(self) -> tuple[list[Value], Value]:
+        """Fill `self.pixels` with truth, prediction and 1 where masked. Gives origins and span."""
         f, width = self.f, self.sizes[-1]
         ends = [[Variable(f.lift(x, lanes=LANES)) for x in (math.inf, -math.inf)] for _ in range(2)]
         with ExitStack() as loops:
@@ -113,14 +115,15 @@ class _Kernel:
             for image, (least, greatest) in zip(images, ends, strict=True):
                 least.set(f.select(keep & (image < least.get()), image, least.get()))
                 greatest.set(f.select(keep & (image > greatest.get()), image, greatest.get()))
-        origins = []
+        origins, spans = [], []
         for least, greatest in ends:
             found = {
                 "least": least.get().fold(lambda a, b: f.select(a < b, a, b)),
                 "greatest": greatest.get().fold(lambda a, b: f.select(a > b, a, b)),
             }
             origins.append(emit(f, ORIGIN, 1, found)[0].spread(LANES))
-        return origins
+            spans.append(found["greatest"] - found["least"])
+        return origins, f.select(spans[0] > spans[1], *spans)
 
     def _read(self, node: Node, row: Sequence[Value], column: Value) -> Value:
         index = [operand.name for operand in self.operands].index(node.value)
@@ -242,7 +245,7 @@ def window_sums(windows: Windows, batch: Batch) -> Array | None:
     # Tiles are taken in the order of memory, so that interleaved channels are fetched once.
     tiles = grid.reshape(-1, grid.shape[-1])
     order = np.argsort(tiles[:, dimensions], kind="stable")
-    tiles, sums = tiles[order], np.empty((len(tiles), 2))
+    tiles, sums = tiles[order], np.empty((len(tiles), 3))
     kernel, scratch_bytes = _kernel(windows, tuple(operands), dimensions)
     counter = ctypes.c_int64()
 
@@ -253,5 +256,7 @@ def window_sums(windows: Windows, batch: Batch) -> Array | None:
         kernel(tiles.ctypes.data, len(tiles), *tables, aligned, *addresses)
 
     share(work, len(tiles))
-    sums = sums[np.argsort(order)].T.reshape(2, *batch.summary_shape, -1)
+    if not (sums[:, 2] <= windows.reach).all():
+        return None
+    sums = sums[np.argsort(order), :2].T.reshape(2, *batch.summary_shape, -1)
     return backend.from_numpy(sums.sum(axis=-1))

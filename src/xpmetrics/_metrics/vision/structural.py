@@ -102,7 +102,8 @@ def _windows(ssim: _Similarity, names: tuple[str, ...], dimensions: int, in_full
     if in_full:
         true, pred = MOMENTS.true_mean - black, MOMENTS.pred_mean - black
         score = score * (1 - xp.square(pred - true) / (xp.square(true) + xp.square(pred) + c1))
-    return Windows(ssim.taps, _pixels(ssim.conversion, names), xp.program(score))
+    reach = 2**15 * math.sqrt(c2)  # A rounding of its square is 2e-7 of c2.
+    return Windows(ssim.taps, _pixels(ssim.conversion, names), xp.program(score), reach)
 
 
 def _halved(pixels: Program, images: Batch) -> Batch:
