@@ -7,6 +7,7 @@ from scipy.spatial.transform import Rotation
 from skimage import data
 
 import xpmetrics as xpm
+from tests.support.memory import peak_bytes
 from tests.vision import eager, reference
 
 pytestmark = pytest.mark.needs("scipy", "skimage")
@@ -50,6 +51,13 @@ def test_limits_and_thresholds_are_strict(backend, engine):
     pred = true + np.array([[3, 0], [3, 0.5], [3, 4], [3, 4.5]])
     rate = xpm.flow_outlier_rate(backend.asarray(true), backend.asarray(pred), layout="HWC")
     backend.assert_close(rate, 0.5)
+
+
+def test_truth_clipped_in_float32_is_on_the_limits(backend, engine):
+    true = np.clip(np.float32([[0, 2, 99]]), 1e-3, 9.9)  # One rounds up, and the other down.
+    true, pred = (backend.asarray(x, "float32") for x in (true, [[3, 3, 3]]))
+    scores = xpm.depth_errors(true, pred, max_depth=9.9)
+    backend.assert_close(scores["abs_rel"], 0.5, dtype="float32")
 
 
 def test_a_constant_prediction_is_fitted_by_the_mean():
@@ -122,6 +130,16 @@ def test_procrustes_undoes_a_similarity_but_not_a_mirror(backend, rng):
     assert mirrored > 0.5
     scores = xpm.mpjpe(true, pred, align="procrustes", reduction="none")
     backend.assert_close(scores, [0, mirrored], scale=1)
+
+
+def test_many_poses_are_aligned_a_few_at_a_time_and_in_groups(rng):
+    true, pred = rng.random((2, 40_000, 17, 3))
+    ids, weights = np.arange(17)[None] % 2, rng.random(len(true))
+    errors = np.linalg.norm((pred - pred[:, :1]) - (true - true[:, :1]), axis=-1)
+    expected = [np.average(errors[:, start::2].mean(1), weights=weights) for start in range(2)]
+    scores = xpm.mpjpe(true, pred, root=0, sample_weight=weights, group_ids=ids, num_groups=2)
+    assert scores == pytest.approx(expected, rel=1e-12)
+    assert peak_bytes(lambda: xpm.mpjpe(true, pred, root=0)) < 1.5 * true.nbytes
 
 
 def test_a_frame_whose_root_is_masked_is_left_out(rng):

@@ -1,5 +1,6 @@
 """The errors that monocular depth benchmarks report."""
 
+import ctypes
 import math
 from dataclasses import dataclass
 from functools import lru_cache
@@ -60,6 +61,15 @@ class _Fit:
         return batch._replace(operands=batch.operands | operands)
 
 
+def _between(depth: Symbol, low: float, high: float) -> Symbol:
+    """Strictly. Truth that was clipped to a limit in float32 is on it, however that rounded."""
+    valid = (depth > low) & (depth < high)
+    for rounded in (ctypes.c_float(limit).value for limit in (low, high)):
+        if low < rounded < high:
+            valid = valid & (depth != rounded)
+    return valid
+
+
 def _errors(true: Symbol, pred: Symbol) -> dict[str, Symbol]:
     error, log_error = xp.abs(pred - true), log_ratio(true, pred)
     abs_rel = mean(error / true)
@@ -111,7 +121,7 @@ def depth_errors(
             "max_depth", max_depth, f"above min_depth={min_depth}", lambda x: x > min_depth
         )
         pred = xp.minimum(pred, max_depth)
-    valid = ((y_true > min_depth) & (y_true < max_depth)).node
+    valid = _between(y_true, min_depth, max_depth).node
     return recipe(  # type: ignore[no-any-return]
         _errors(y_true, pred), keep=valid, prepare=None if align is None else _Fit(align, valid)
     )

@@ -9,12 +9,22 @@ from ..._formula import symbolic as xp
 from ..._formula.statistics import mean
 from ..._formula.symbolic import Symbol
 from ..._inputs.batch import Batch
-from ..._inputs.images import Flows, ImageOptions, Poses, ReducedOptions, SampleOptions, W
+from ..._inputs.images import C, Flows, ImageOptions, Poses, ReducedOptions, SampleOptions, W
 from ..._inputs.options import check_choice, check_integer, check_number
 from ..._pipeline.calls import metric
 from ..._pipeline.definition import recipe
-from ..._typing import Array, ArrayLike
-from .pixels import PRED, TRUE, alone, components, kept_values, split_channels, whole_pixels
+from ..._typing import Array, ArrayLike, Arrays
+from .pixels import (
+    PRED,
+    TRUE,
+    alone,
+    components,
+    in_pieces,
+    kept_values,
+    split_channels,
+    weights_and_groups,
+    whole_pixels,
+)
 
 
 def _length(vector: list[Symbol]) -> Symbol:
@@ -65,18 +75,26 @@ def flow_outlier_rate(
 
 @dataclass(frozen=True)
 class _Alignment:
-    """Moves each predicted pose onto its truth, judging by the joints that are scored."""
+    """Moves each predicted pose onto its truth, judging by the joints that are scored.
+
+    It leaves the operand "distance", for each joint.
+    """
 
     root: int | None
     align: str | None
 
     def __call__(self, batch: Batch) -> Batch:
-        backend, joints = batch.backend, batch.shape[W]
+        joints = batch.shape[W]
         if self.root is not None and not -joints <= self.root < joints:
             raise ValueError(f"root={self.root} is not among the {joints} joints; count from 0")
-        batch = whole_pixels(batch)
-        true, pred, keep = kept_values(alone(batch), TRUE, PRED)
-        keep = backend.xp.broadcast_to(keep, (*keep.shape[:W], joints))
+        found = in_pieces(alone(whole_pixels(batch)), self._measure, blocks=1)
+        shape = tuple(found["distance"].shape)
+        return batch._replace(operands=found | weights_and_groups(batch), shape=shape)
+
+    def _measure(self, poses: Batch) -> Arrays:
+        backend = poses.backend
+        true, pred, keep = kept_values(poses, TRUE, PRED)
+        keep = backend.xp.broadcast_to(keep, (*poses.shape[:C], 1, 1, 1, poses.shape[W]))
         if self.align == "procrustes":
             count = backend.sum(backend.widen(keep), 1)[..., None]
             count = backend.where(count > 0, count, 1.0)
@@ -96,8 +114,8 @@ class _Alignment:
                 backend.sum(x * pred, 4)[..., None, None, None, None] for x in (true, pred)
             )
             pred = pred * (overlap / backend.where(size == 0, 1.0, size))
-        aligned = {"y_true": true, "y_pred": pred, "mask": keep}
-        return split_channels(batch._replace(operands=batch.operands | aligned))
+        aligned = split_channels(poses._replace(operands={"y_true": true, "y_pred": pred}))
+        return {"distance": kept_values(aligned, _DISTANCE)[0], "mask": keep}
 
 
 def _rotated(backend: Backend, true: Array, pred: Array) -> Array:
@@ -135,5 +153,6 @@ def mpjpe(
     check_choice("align", align, (None, "scale", "procrustes"))
     if root is not None:
         check_integer("root", root)
-    as_given = root is None and align is None
-    return recipe(mean(_DISTANCE), prepare=split_channels if as_given else _Alignment(root, align))
+    if root is None and align is None:
+        return recipe(mean(_DISTANCE), prepare=split_channels)
+    return recipe(mean(xp.operand("distance")), prepare=_Alignment(root, align))

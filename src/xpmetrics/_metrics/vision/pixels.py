@@ -18,8 +18,6 @@ from ..._typing import Array, Arrays
 SIDES = ("y_true", "y_pred")
 TRUE, PRED = map(xp.operand, SIDES)
 
-_BLOCKS_AT_ONCE = 32
-
 
 def components(side: str) -> list[Symbol]:
     """The operands that `split_channels` makes of one."""
@@ -70,6 +68,11 @@ def alone(batch: Batch) -> Batch:
     return Batch(batch.backend, operands, batch.shape, tuple(range(len(batch.shape)))[C:])
 
 
+def weights_and_groups(batch: Batch) -> Arrays:
+    """The operands that still apply once the images have been measured `alone`."""
+    return {n: x for n, x in batch.operands.items() if n in ("sample_weight", "group_ids")}
+
+
 def per_image(batch: Batch, measure: Callable[[Batch], Arrays]) -> Batch:
     """`batch` with its pixels replaced by what `measure` finds in each image, or in each channel.
 
@@ -77,25 +80,25 @@ def per_image(batch: Batch, measure: Callable[[Batch], Arrays]) -> Batch:
     them "weights": how many pixels they stand for.
     """
     backend, ids = batch.backend, batch.operands.get("group_ids")
-    kept = {n: x for n, x in batch.operands.items() if n in ("sample_weight", "group_ids")}
+    kept = weights_and_groups(batch)
     if ids is None or ids.shape[C:] == (1, 1, 1, 1):
-        found = _in_pieces(alone(batch), measure)
+        found = in_pieces(alone(batch), measure)
     else:  # Each group is measured as if the others were masked, and they are laid along W.
         each = (alone(one_group(batch, group)) for group in range(batch.num_groups or 0))
-        parts = [_in_pieces(images, measure) for images in each]
+        parts = [in_pieces(images, measure) for images in each]
         found = joined(backend, parts, axis=-1)
         kept["group_ids"] = backend.arange(len(parts))[(*[None] * (ids.ndim - 1), ...)]
     return batch._replace(operands=found | kept, shape=tuple(found["weights"].shape))
 
 
-def _in_pieces(images: Batch, measure: Callable[[Batch], Arrays]) -> Arrays:
-    """A few images at a time, so that temporaries do not grow with the batch."""
+def in_pieces(images: Batch, measure: Callable[[Batch], Arrays], blocks: int = 32) -> Arrays:
+    """A few blocks of images at a time, so that temporaries do not grow with the batch."""
     block = images.backend.block_size([*images.operands.values()])
     axis = next((axis for axis in images.sliced if images.shape[axis] > 1), None)
-    if block is None or axis is None or images.size <= _BLOCKS_AT_ONCE * block:
+    if block is None or axis is None or images.size <= blocks * block:
         return measure(images)
-    pieces = images.split(axis, max(1, images.shape[axis] * _BLOCKS_AT_ONCE * block // images.size))
-    return joined(images.backend, [_in_pieces(piece, measure) for piece in pieces], axis)
+    pieces = images.in_blocks(axis, blocks * block)
+    return joined(images.backend, [in_pieces(piece, measure, blocks) for piece in pieces], axis)
 
 
 def joined(backend: Backend, parts: Sequence[Arrays], axis: int) -> Arrays:
