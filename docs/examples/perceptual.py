@@ -7,8 +7,6 @@ VGG16 (550 MB) and DINOv2-small (90 MB) from the Hugging Face Hub.
 from importlib.resources import files
 
 import torch
-from huggingface_hub import hf_hub_download
-from safetensors import safe_open
 from skimage import data
 from torch import nn
 
@@ -19,7 +17,7 @@ MEAN, STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., No
 VGG_STAGES = [(64, 2), (128, 2), (256, 3), (512, 3), (512, 3)]  # Channels and convolutions.
 
 
-def load_vgg():
+def untrained_vgg():
     """The convolutional part of VGG16."""
     layers, inputs = [], 3
     for channels, convolutions in VGG_STAGES:
@@ -27,7 +25,14 @@ def load_vgg():
             layers += [nn.Conv2d(inputs, channels, 3, padding=1), nn.ReLU()]
             inputs = channels
         layers.append(nn.MaxPool2d(2))
-    vgg = nn.Sequential(*layers)
+    return nn.Sequential(*layers)
+
+
+def load_vgg():
+    from huggingface_hub import hf_hub_download
+    from safetensors import safe_open
+
+    vgg = untrained_vgg()
     with safe_open(hf_hub_download("timm/vgg16.tv_in1k", "model.safetensors"), "pt") as stored:
         vgg.load_state_dict({key: stored.get_tensor(f"features.{key}") for key in vgg.state_dict()})
     return vgg
