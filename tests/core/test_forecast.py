@@ -130,3 +130,10 @@ def test_beside_pooled_metrics_in_one_call(backend, engine, panel):
 def test_refusals(name, keywords, named):
     with pytest.raises((TypeError, ValueError), match=named):
         getattr(xpm, name)(np.ones((3, 6)), np.ones((3, 6)), **keywords)
+
+
+@pytest.mark.backends("torch")
+def test_vmap_over_the_series(backend, panel):
+    scores = backend.vmap(lambda t, p, history: xpm.mase(t, p, y_train=history))
+    right = norm("mase", panel[1] - panel[0]) / naive("mase", panel[2])
+    backend.assert_close(scores(*map(backend.asarray, panel)), right)

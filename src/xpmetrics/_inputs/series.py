@@ -82,5 +82,7 @@ class Series(Elementwise):
                 f"{self.season + 1}; pass a longer history or a shorter season"
             )
         xp = backend.xp
-        history = xp.expand_dims(xp.moveaxis(history, time, -1), axis=time)
+        others = [axis for axis in range(history.ndim) if axis != time]
+        # torch.vmap has no rule for moveaxis.
+        history = xp.expand_dims(xp.permute_dims(history, (*others, time)), axis=time)
         return {"earlier": history[..., : -self.season], "later": history[..., self.season :]}
