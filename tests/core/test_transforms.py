@@ -1,5 +1,7 @@
 """The reference table under jit, vmap, autograd and autocast."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -174,3 +176,17 @@ def test_forward_mode_tangents_are_not_dropped(backend, engine):
     with forward.dual_level():
         score = xpm.mse(t, forward.make_dual(p, backend.asarray([1.0, 1.0])))
         backend.assert_close(forward.unpack_dual(score).tangent, 3)
+
+
+@pytest.mark.backends("torch")
+def test_a_compiled_function_follows_the_metric_that_it_is_given(backend):
+    t, p = backend.asarray([0.0, 0.0]), backend.asarray([1.0, 5.0])
+    score = backend.jit(lambda metric: xpm.evaluate(t, p, {"it": metric})["it"])
+    for metric, expected in [
+        (xpm.mse, 13),
+        (xpm.mae, 3),
+        (partial(xpm.huber, delta=1.0), 2.5),
+        (partial(xpm.huber, delta=2.0), 4.25),
+        (partial(xpm.mse, mask=p > 2), 25),
+    ]:
+        backend.assert_close(score(metric), expected)

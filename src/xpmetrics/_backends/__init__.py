@@ -1,7 +1,9 @@
 """Everything that differs between array libraries. None is imported before its arrays are seen."""
 
 import importlib
+import itertools
 import sys
+import weakref
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -14,7 +16,7 @@ from .base import Backend, Memory
 from .numpy import NUMPY
 from .other import OtherBackend
 
-__all__ = ["NUMPY", "Backend", "Memory", "backend_of", "enter"]
+__all__ = ["NUMPY", "Backend", "Memory", "backend_of", "enter", "name_for_compile"]
 
 _finders: dict[type, Callable[[Any], Backend | None]] = {}
 
@@ -47,11 +49,21 @@ def _standard_backend(namespace: Any, device: Any) -> Backend:
     return backend
 
 
-def enter(function: Callable[..., Arrays], owner: Any, *arguments: Any) -> Arrays:
-    """`function(owner, *arguments)`, called so that `torch.compile` can take it in one graph."""
+NAMED: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+_serial_numbers = itertools.count()
+
+
+def name_for_compile(owner: Any) -> None:
+    """Let `owner` pass through `enter`. Dynamo takes functions that share code for one."""
+    owner._compile_name = str(next(_serial_numbers))
+    NAMED[owner._compile_name] = owner
+
+
+def enter(function: Callable[..., Arrays], *arguments: Any) -> Arrays:
+    """`function(*arguments)`, called so that `torch.compile` can take it in one graph."""
     torch = sys.modules.get("torch")
     if torch is not None and torch.compiler.is_dynamo_compiling():
         from .dynamo import call_whole
 
-        return call_whole(function, owner, *arguments)
-    return function(owner, *arguments)
+        return call_whole(function, *arguments)
+    return function(*arguments)

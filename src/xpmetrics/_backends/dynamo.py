@@ -4,55 +4,70 @@ Dynamo then never reads this package's Python. Importing this module is itself d
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from .._typing import Arrays
+from . import NAMED
 
-_calls: list[tuple[Callable[..., Arrays], Any, Any]] = []
+_calls: list[tuple[Callable[..., Arrays], Any]] = []
 _result_keys: dict[str, tuple[str, ...]] = {}
 
 
-def call_whole(function: Callable[..., Arrays], owner: Any, *arguments: Any) -> Arrays:
-    """`function(owner, *arguments)`, for arguments made of tensors, constants and containers."""
+def call_whole(function: Callable[..., Arrays], *arguments: Any) -> Arrays:
+    """`function(*arguments)`, for arguments made of tensors, constants and containers."""
     tensors: list[torch.Tensor] = []
-    token = _remember(function, owner, _take_tensors(arguments, tensors))
+    token = _remember(function, _take_tensors(arguments, tensors))
     results = _run(token, *tensors)
     return dict(zip(_keys(token), results, strict=True))
 
 
 def _take_tensors(value: Any, tensors: list[torch.Tensor]) -> Any:
-    if isinstance(value, torch.Tensor | np.ndarray):
+    """`value` as constants that Dynamo guards by value. `(..., kind, details)` marks a stand-in."""
+    if isinstance(value, (torch.Tensor, np.ndarray)):
         tensors.append(torch.as_tensor(value))
-        return ...
+        return ..., "tensor", None
     if isinstance(value, dict):
         return {key: _take_tensors(item, tensors) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return tuple([_take_tensors(item, tensors) for item in value])
-    return guard_scalar(value) if isinstance(value, int | float) else value
+    if isinstance(value, partial):
+        return ..., "partial", _take_tensors((value.func, value.args, value.keywords), tensors)
+    if isinstance(value, (int, float)):
+        return next(iter({value: None}))  # Hashing fixes a number that Dynamo would let vary.
+    name = getattr(value, "_compile_name", None)
+    # functools.wraps copies the name onto a wrapper, which it does not stand for.
+    is_own = name != getattr(getattr(value, "__wrapped__", None), "_compile_name", None)
+    return (..., "named", name) if name is not None and is_own else value
 
 
 def _put_tensors(value: Any, tensors: Iterator[torch.Tensor]) -> Any:
     if isinstance(value, dict):
         return {key: _put_tensors(item, tensors) for key, item in value.items()}
-    if isinstance(value, tuple):
+    if not isinstance(value, tuple):
+        return value
+    if not value or value[0] is not ...:
         return tuple(_put_tensors(item, tensors) for item in value)
-    return next(tensors) if value is ... else value
+    _, kind, details = value
+    if kind == "partial":
+        function, arguments, keywords = _put_tensors(details, tensors)
+        return partial(function, *arguments, **keywords)
+    return next(tensors) if kind == "tensor" else NAMED[details]
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _remember(function: Callable[..., Arrays], owner: Any, constants: Any) -> str:
-    _calls.append((function, owner, constants))
+def _remember(function: Callable[..., Arrays], constants: Any) -> str:
+    _calls.append((function, constants))
     return str(len(_calls) - 1)
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _run(token: str, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    function, owner, constants = _calls[int(token)]
-    results = function(owner, *_put_tensors(constants, iter(tensors)))
+    function, constants = _calls[int(token)]
+    results = function(*_put_tensors(constants, iter(tensors)))
     _result_keys[token] = tuple(results)
     return tuple(results.values())
 

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from .._backends import enter
+from .._backends import enter, name_for_compile
 from .._inputs.family import Elementwise, Family
 from .._typing import ArrayLike, Arrays
 from .definition import BUILT_IN, Definition, definition_of
@@ -28,11 +28,11 @@ def evaluate(y_true: ArrayLike, y_pred: ArrayLike, metrics: Metrics, **options: 
     >>> {name: round(float(score), 4) for name, score in scores.items()}
     {'mae': 0.8333, 'bias': 0.5}
     """
-    return enter(_evaluate, None, metrics, y_true, y_pred, options)
+    return enter(_evaluate, metrics, y_true, y_pred, options)
 
 
 def _evaluate(
-    _: None, metrics: Metrics, y_true: ArrayLike, y_pred: ArrayLike, options: Mapping[str, Any]
+    metrics: Metrics, y_true: ArrayLike, y_pred: ArrayLike, options: Mapping[str, Any]
 ) -> Arrays:
     request, arrays = read_request(metrics, options)
     return score_request(request, {"y_true": y_true, "y_pred": y_pred, **arrays})
@@ -80,6 +80,7 @@ def public_function(definition: Definition) -> Callable[..., Any]:
     vars(function).update(
         __signature__=written.replace(parameters=parameters), _xpmetrics=(function, definition)
     )
+    name_for_compile(function)
     return function
 
 

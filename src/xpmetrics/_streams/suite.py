@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._backends import NUMPY, enter
+from .._backends import NUMPY, enter, name_for_compile
 from .._inputs.gate import read_arrays, with_items
 from .._pipeline.definition import definition_of
 from .._pipeline.plan import plan_for
@@ -28,7 +28,7 @@ class Suite:
     5.0
     """
 
-    __slots__ = ("__weakref__", "_array_options", "_functions", "_plan")
+    __slots__ = ("__weakref__", "_array_options", "_compile_name", "_functions", "_plan")
 
     def __init__(self, metrics: Metrics, **options: Any) -> None:
         if arrays := self._configure(metrics, options):
@@ -65,6 +65,7 @@ class Suite:
             raise ValueError(f"{label} cannot stream: {obstacle}")
         arrays = [frozenset(item.definition.family.arrays) for item in request]
         self._array_options = frozenset.intersection(*arrays)
+        name_for_compile(self)
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self

@@ -107,10 +107,10 @@ def luma(image: ArrayLike, *, layout: str, data_range: DataRange = None) -> Arra
     >>> xpm.luma(np.ones((1, 1, 3)), layout="HWC", data_range=1).round(6)
     array([[[235.]]])
     """
-    return enter(_luma, None, image, layout, data_range)["luma"]
+    return enter(_luma, image, layout, data_range)["luma"]
 
 
-def _luma(_: None, image: ArrayLike, layout: str, data_range: Any) -> Arrays:
+def _luma(image: ArrayLike, layout: str, data_range: Any) -> Arrays:
     if image is None:
         raise TypeError("image is None; pass an array")
     backend, arrays = read_arrays({"image": image}, {})
