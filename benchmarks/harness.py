@@ -192,8 +192,9 @@ def seconds_in_fresh_process(statement, *, setup="", runs=3):
             "print(time.perf_counter() - _start)",
         ]
     )
-    command = [sys.executable, "-c", program]
-    # The first run leaves the bytecode that an installed package would have.
-    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
-    outputs = [subprocess.check_output(command, env=environment) for _ in range(runs)]
-    return min(float(output.split()[-1]) for output in outputs)
+    return min(printed_by_fresh_process(program) for _ in range(runs))
+
+
+def printed_by_fresh_process(program):
+    """The last number that `program` prints in a new interpreter."""
+    return float(subprocess.check_output([sys.executable, "-c", program]).split()[-1])

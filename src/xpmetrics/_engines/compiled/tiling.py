@@ -14,7 +14,7 @@ from ..geometry import Walk
 
 LANES = 8
 # Additions per lane before a tile's sums are merged in two parts, which bounds their rounding.
-_STEPS = 256
+_STEPS = 512
 # Where steps are this many bytes apart, a long tile would push its own lines out of the cache.
 _WIDE, _WIDE_STEPS = 512, 128
 # Reduced axes shorter than this spend more on merging than on elements.
