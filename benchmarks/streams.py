@@ -4,7 +4,13 @@ import numpy as np
 
 import xpmetrics as xpm
 from benchmarks.core import AGREEMENT, FIVE
-from benchmarks.harness import OURS, check_agreement, peak_extra_megabytes, wall_clock
+from benchmarks.harness import (
+    OURS,
+    check_agreement,
+    peak_extra_megabytes,
+    printed_by_fresh_process,
+    wall_clock,
+)
 
 SMALL, LARGE = 1000, 2**20
 
@@ -17,7 +23,7 @@ def run(report):
     on_torch(report, truth[:SMALL], prediction[:SMALL], "1,000 values", at_least=10)
     on_torch(report, truth, prediction, "2^20 values", at_least=30)
     on_jax(report, truth, prediction)
-    memory(report, truth[:SMALL], prediction[:SMALL])
+    memory(report)
 
 
 def on_torch(report, truth, prediction, size, at_least, device="cpu", clock=wall_clock):
@@ -74,16 +80,23 @@ def on_jax(report, truth, prediction):
     )
 
 
-def memory(report, truth, prediction):
+def memory(report):
+    """In a fresh process, where no heap that other work has freed can hide a leak or mimic one."""
+    count = report.size(100_000)
+    program = f"from benchmarks.streams import growth; print(growth({count}))"
+    work = f"extra memory over {count:,} updates"
+    report.figure(work, printed_by_fresh_process(program), "MB", at_most=1)
+
+
+def growth(count):
     import torch
 
-    truth, prediction = torch.from_numpy(truth), torch.from_numpy(prediction).requires_grad_()
-    accumulator, count = xpm.Accumulator(FIVE), report.size(100_000)
+    truth, prediction = torch.rand(SMALL), torch.rand(SMALL, requires_grad=True)
+    accumulator = xpm.Accumulator(FIVE)
 
     def update(times):
         for _ in range(times):
             accumulator.update(truth, prediction * 1)  # Each batch brings an autograd graph.
 
     update(100)
-    growth = peak_extra_megabytes(lambda: update(count))
-    report.figure(f"Extra memory over {count:,} updates", growth, "MB", at_most=1)
+    return peak_extra_megabytes(lambda: update(count))

@@ -39,9 +39,12 @@ def test_example_runs_and_is_in_the_manual(example):
 @pytest.mark.parametrize("module", ["", ".torch", ".jax", ".sklearn"])
 def test_public_names_have_docstrings_whose_examples_hold(module):
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
-    for name, member in vars(importlib.import_module(f"xpmetrics{module}")).items():
-        if name[0] != "_" and callable(member) and member.__module__.startswith("xpmetrics"):
-            assert inspect.getdoc(member), name
-            for example in doctest.DocTestFinder().find(member, globs={"xpm": xpm, "np": np}):
+    members = vars(importlib.import_module(f"xpmetrics{module}"))
+    for name in members.get("__all__") or [name for name in members if name[0] != "_"]:
+        assert inspect.getdoc(members[name]), name
+        if callable(members[name]):
+            for example in doctest.DocTestFinder().find(
+                members[name], globs={"xpm": xpm, "np": np}
+            ):
                 runner.run(example)
     assert runner.failures == 0

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias, overload
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from .._backends import Backend, backend_of
 from .._formula import graph
@@ -129,7 +130,7 @@ class _Untraced:
         # Copies, since these may be views of the user's arrays and the formula may work in place.
         flat = [backend.xp.reshape(array, (-1,)) * 1.0 for array in inputs]
         try:
-            values = self.formula(_Namespace(backend), *flat)
+            values = self.formula(_Namespace(backend, array_namespace(flat[0])), *flat)
         except Exception as error:
             error.add_note(f"Raised by {self.name} on arrays of {backend}; {_RULE}.")
             raise
@@ -189,12 +190,13 @@ class _Namespace:
     """A backend's namespace, which takes plain numbers wherever the symbolic one does."""
 
     _backend: Backend
+    _standard: Any  # It has the functions that an older library lacks.
 
     def __getattr__(self, name: str) -> Any:
         backend = self._backend
         if name not in _TAKE_NUMBERS:
-            return getattr(backend.xp, name)
-        function = backend.functions.get(name) or getattr(backend.xp, name)
+            return getattr(self._standard, name)
+        function = backend.functions.get(name) or getattr(self._standard, name)
         return lambda *values: function(
             *(backend.full((), float(v)) if isinstance(v, numbers.Real) else v for v in values)
         )
