@@ -39,12 +39,11 @@ def test_example_runs_and_is_in_the_manual(example):
 @pytest.mark.parametrize("module", ["", ".torch", ".jax", ".sklearn"])
 def test_public_names_have_docstrings_whose_examples_hold(module):
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
-    members = vars(importlib.import_module(f"xpmetrics{module}"))
-    for name in members.get("__all__") or [name for name in members if name[0] != "_"]:
-        assert inspect.getdoc(members[name]), name
-        if callable(members[name]):
-            for example in doctest.DocTestFinder().find(
-                members[name], globs={"xpm": xpm, "np": np}
-            ):
+    module = importlib.import_module(f"xpmetrics{module}")
+    for name in getattr(module, "__all__", [name for name in dir(module) if name[0] != "_"]):
+        member = getattr(module, name)
+        assert inspect.getdoc(member), name
+        if callable(member):
+            for example in doctest.DocTestFinder().find(member, globs={"xpm": xpm, "np": np}):
                 runner.run(example)
     assert runner.failures == 0
