@@ -2,9 +2,10 @@
 
 import contextvars
 import os
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
+from queue import SimpleQueue
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -24,35 +25,74 @@ def thread_count() -> int:
     return max(1, min(int(cap), cores or 1)) if cap.isdecimal() else cores or 1
 
 
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="xpmetrics")
+class _Offer:
+    """Work that a helper may take up until it is withdrawn.
+
+    An executor's future costs as much as scoring 100,000 values. This is one lock.
+    """
+
+    def __init__(self, work: Callable[[], object]) -> None:
+        self._work = partial(contextvars.copy_context().run, work)
+        self._claim = threading.Lock()
+        self.error: BaseException | None = None
+
+    def take_up(self) -> None:
+        if self._claim.acquire(blocking=False):
+            try:
+                self._work()
+            except BaseException as error:
+                self.error = error
+            self._claim.release()
+
+    def withdraw(self) -> None:
+        """Wait for the helper, if one has begun."""
+        self._claim.acquire()
+        del self._work  # The offer may still be queued, and must not keep the arrays alive.
 
 
+class _Helpers:
+    def __init__(self) -> None:
+        self._offers: SimpleQueue[_Offer] = SimpleQueue()
+        self._started = 0
+
+    def offer(self, offers: Sequence[_Offer]) -> None:
+        while self._started < len(offers):
+            try:
+                threading.Thread(target=self._serve, name="xpmetrics", daemon=True).start()
+            except RuntimeError:  # The interpreter is exiting and starts no more threads.
+                break
+            self._started += 1
+        for offer in offers[: self._started]:
+            self._offers.put(offer)
+
+    def _serve(self) -> None:
+        while True:
+            self._offers.get().take_up()
+
+
+_helpers = cache(_Helpers)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # A child has none of the threads.
+    os.register_at_fork(after_in_child=_helpers.cache_clear)  # A child has none of the threads.
 
 
 def share(work: Callable[[], object], pieces: int) -> None:
     """Run `work` here and on other threads, each taking of the `pieces` until none are left.
 
-    The caller never waits for a thread that has not started, so a busy pool cannot deadlock.
+    The caller never waits for a thread that has not started, so busy helpers cannot deadlock.
     """
     if pieces == 1:
         work()
         return
-    helpers = []
+    offers = [_Offer(work) for _ in range(min(thread_count(), pieces) - 1)]
     try:
-        for _ in range(min(thread_count(), pieces) - 1):
-            helpers.append(_pool().submit(contextvars.copy_context().run, work))
-    except RuntimeError:  # The interpreter is exiting and starts no more threads.
-        pass
-    try:
+        _helpers().offer(offers)
         work()
     finally:
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+        for offer in offers:
+            offer.withdraw()
+    for offer in offers:
+        if offer.error:
+            raise offer.error
 
 
 def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

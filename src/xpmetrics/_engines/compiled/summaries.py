@@ -3,7 +3,7 @@
 import ctypes
 import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -49,8 +49,8 @@ class _Launch:
             if onto is not None:
                 summary[...] = onto
         start = ctypes.byref(ctypes.c_char.from_buffer(partials))
-        arguments = (self.table, ctypes.byref(ctypes.c_int64()), start, *addresses)
-        share(lambda: self.kernel(*arguments), self.tiling.units)
+        counter = ctypes.byref(ctypes.c_int64())
+        share(partial(self.kernel, self.table, counter, start, *addresses), self.tiling.units)
         if self.tiling.partials == 1:
             return summary
         merge_kernel(self.reduction)(start, self.tiling.partials, self.slices)

@@ -1,0 +1,55 @@
+"""Work that is shared among threads."""
+
+import threading
+import weakref
+
+import numpy as np
+import pytest
+
+from xpmetrics._engines import threads
+
+
+@pytest.fixture(autouse=True)
+def three_threads(monkeypatch):
+    monkeypatch.setattr(threads, "thread_count", lambda: 3)
+
+
+def test_every_thread_joins_in_with_the_callers_settings():
+    together, seen = threading.Barrier(3), {}
+
+    def work():
+        together.wait(60)
+        seen[threading.get_ident()] = np.geterr()["divide"]
+
+    with np.errstate(divide="ignore"):
+        threads.share(work, 8)
+    assert list(seen.values()) == ["ignore"] * 3
+
+
+def test_a_helpers_error_reaches_the_caller_and_the_helper_lives_on():
+    together, caller = threading.Barrier(3), threading.get_ident()
+
+    def work():
+        together.wait(60)
+        if threading.get_ident() != caller:
+            raise MemoryError("in a helper")
+
+    for _ in range(2):
+        with pytest.raises(MemoryError, match="in a helper"):
+            threads.share(work, 3)
+
+
+def test_work_within_work_cannot_deadlock():
+    def row(start):
+        return threads.map_in_threads(lambda step: start + step, range(5))
+
+    assert threads.map_in_threads(row, range(0, 40, 5)) == np.arange(40).reshape(8, 5).tolist()
+
+
+def test_nothing_of_the_work_outlives_the_call():
+    for _ in range(50):
+        array = np.zeros(3)
+        alive = weakref.ref(array)
+        threads.share(array.sum, 3)
+        del array
+        assert alive() is None
