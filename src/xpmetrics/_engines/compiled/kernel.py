@@ -17,13 +17,14 @@ from ..._typing import Shape
 from . import integers
 from .formulas import STORAGE, decode, emit, maximum
 from .ir import Function, Operand, Value, Variable
-from .jit import compile_function
+from .jit import compile_function, cpu_features
 from .tiling import HEADER, LANES, Tiling
 
 Layout = tuple[Shape, str, tuple[int, ...]]  # An operand's shape, dtype and strides.
 
 # Each reading about the last one's mean brings the pivot some 50 bits closer.
 _MOST_READINGS = 4
+_CACHE_LINE = 64
 
 
 class Access(NamedTuple):
@@ -56,7 +57,8 @@ class Tile:
     ) -> Callable[[Node], Value]:
         kernel = self.kernel
         for index, ahead in enumerate(kernel.prefetch_strides if lanes > 1 else ()):
-            self.address(index, position).offset(ahead).prefetch()
+            for line in range(0, lanes * STORAGE[kernel.accesses[index].dtype][1], _CACHE_LINE):
+                self.address(index, position).offset(ahead + line).prefetch()
 
         def read(node: Node) -> Value:
             index = kernel.names.index(node.value)
@@ -209,19 +211,21 @@ class Kernel:
                     total.set(f.intrinsic("fmuladd", next(values), next(values), total.get()))
             return [result.get() for result in results]
 
-        neutral = [f.lift(x, lanes=LANES) for x in [0] * len(varying) + [-math.inf] * len(maxima)]
+        # A running sum in a single register would wait for each addition before the next.
+        lanes = 2 * LANES if self.lanes_are_reduced and "+avx512f" in cpu_features() else LANES
+        neutral = [f.lift(x, lanes=lanes) for x in [0] * len(varying) + [-math.inf] * len(maxima)]
         if not self.lanes_are_reduced:
-            results = accumulate(neutral, LANES, 0, tile.length)
+            results = accumulate(neutral, lanes, 0, tile.length)
         else:
             if self.in_integers:
                 whole = tile.length & -integers.LANES
                 reader = partial(tile.reader, lanes=integers.LANES, in_integers=True)
                 results = integers.totals(f, varying, whole, reader)
             else:
-                whole = tile.length & -LANES
+                whole = tile.length & -lanes
                 results = [
                     result.fold(operator.add if index < len(varying) else partial(maximum, f))
-                    for index, result in enumerate(accumulate(neutral, LANES, 0, whole, LANES))
+                    for index, result in enumerate(accumulate(neutral, lanes, 0, whole, lanes))
                 ]
             results = accumulate(results, 1, whole, tile.length)
 
