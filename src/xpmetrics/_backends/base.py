@@ -100,6 +100,10 @@ class Backend:
         """An array of a native dtype that this device has, moved here."""
         return self.xp.asarray(array, device=self.device)
 
+    def adopt(self, array: Array) -> Array:
+        """`from_numpy`, for an array that an engine has just made on the host for a host batch."""
+        return self.from_numpy(array)
+
     def to_numpy(self, array: Array) -> Array:
         host = self.xp.__array_namespace_info__().default_device()
         return np.from_dlpack(array.to_device(host))

@@ -88,6 +88,9 @@ class TorchBackend(Backend):
         tensor = torch.from_numpy(array)
         return tensor if self.fused_engine == "compiled" else tensor.to(self.device)
 
+    def adopt(self, array: Array) -> Array:
+        return torch.from_numpy(array)
+
     def to_numpy(self, array: Array) -> Array:
         return array.numpy(force=True)
 

@@ -35,7 +35,7 @@ class Shortcut(NamedTuple):
             scores = [score.astype(self.dtype) for score in scores]
         if self.backend is NUMPY:
             return scores
-        return [self.backend.from_numpy(np.asarray(score)) for score in scores]
+        return [self.backend.adopt(np.asarray(score)) for score in scores]
 
     def update(self, plan: Plan, state: Arrays, arrays: Arrays) -> Arrays | None:
         """None if the state is not yet where, and as, this batch would leave it."""
@@ -47,7 +47,7 @@ class Shortcut(NamedTuple):
         if not is_settled or onto.shape != shape:
             return None
         summary = self.summarise(arrays, backend.to_numpy(onto))
-        return {key: backend.from_numpy(summary), plan.marker: marker}
+        return {key: backend.adopt(summary), plan.marker: marker}
 
 
 _remembered: dict[Hashable, Shortcut | None] = {}
