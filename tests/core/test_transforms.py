@@ -7,7 +7,7 @@ import pytest
 
 import xpmetrics as xpm
 from tests.support.oracle import assert_scores, bind_all, exact_gradient
-from tests.support.reference import GENERAL, TABLE, sample
+from tests.support.reference import GENERAL, TABLE, anywhere, sample
 
 pytestmark = pytest.mark.backends("torch", "jax")
 
@@ -123,6 +123,21 @@ def test_a_slice_without_a_scale_has_no_gradient(backend, name):
     alone = backend.to_numpy(backend.grad(lambda p: metric(t[0], p))(p[0]))
     gradient = backend.grad(lambda p: metric(t, p, axis=1)[0])(p)
     backend.assert_close(gradient, [alone, np.zeros(3)], scale=np.abs(alone).max())
+
+
+def test_a_score_outside_its_domain_spoils_no_other_gradient(backend):
+    """A loss is often taken from the same call as the metrics that are only logged."""
+    metrics = bind_all(backend, [row for row in GENERAL if row.domain is not anywhere])
+    pair = np.array([[0, -2, 3, 4, -1, 2], [1, -3, 0, 5, 2, -1]], float)
+    gradient = backend.grad(lambda pair: xpm.evaluate(*pair, metrics | {"sse": "sse"})["sse"])
+    errors = pair[1] - pair[0]
+    backend.assert_close(gradient(backend.asarray(pair)), [-2 * errors, 2 * errors])
+
+
+def test_a_series_without_a_history_has_no_gradient(backend):
+    t, history = backend.asarray([[0.0], [0.0]]), backend.asarray([[1, 3], [np.nan, 1]])
+    gradient = backend.grad(lambda p: xpm.rmsse(t, p, y_train=history, time_axis=1, axis=1)[0])
+    backend.assert_close(gradient(t + 1), [[0.5], [0]])
 
 
 def test_gradient_of_an_average_with_an_empty_and_a_perfect_slice(backend, engine):

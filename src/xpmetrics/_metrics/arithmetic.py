@@ -1,7 +1,7 @@
 """Pieces of arithmetic that several formulas share."""
 
 from .._formula import symbolic as xp
-from .._formula.statistics import mean
+from .._formula.statistics import mean, tally
 from .._formula.symbolic import Symbol, Value
 
 
@@ -19,10 +19,22 @@ def unless_nan(y_true: Symbol, y_pred: Symbol, term: Value) -> Symbol:
     return xp.where(xp.isnan(y_true) | xp.isnan(y_pred), xp.nan, term)
 
 
+def within(domain: Symbol, score: Symbol) -> Symbol:
+    """`score`, or NaN if a scored element is outside `domain`, where its terms must stay finite.
+
+    A NaN among the terms would reach the gradient of every other score of the same call.
+    """
+    return xp.where(tally(~domain) > 0, xp.nan, score)
+
+
 def log_ratio(
-    y_true: Symbol, y_pred: Symbol, shift: float = 0, error: Symbol | None = None
+    y_true: Symbol,
+    y_pred: Symbol,
+    shift: float = 0,
+    error: Symbol | None = None,
+    stand_in: float = xp.nan,
 ) -> Symbol:
-    """`log(y_pred + shift) - log(y_true + shift)`, NaN unless both sums are positive.
+    """`log(y_pred + shift) - log(y_true + shift)`, with `stand_in` for a sum that is not positive.
 
     Only the inputs themselves subtract exactly, so with other terms pass their `error` too.
     """
@@ -31,4 +43,4 @@ def log_ratio(
     rises = error >= 0
     smaller = xp.where(rises, y_true, y_pred) + shift
     direction = xp.where(rises, 1, -1)
-    return direction * xp.log1p(direction * error / xp.where(smaller > 0, smaller, xp.nan))
+    return direction * xp.log1p(direction * error / xp.where(smaller > 0, smaller, stand_in))

@@ -12,10 +12,12 @@ from .._pipeline.calls import metric
 from .._pipeline.definition import recipe
 from .._pipeline.scoring import Scorer
 from .._typing import Array, ArrayLike
-from .arithmetic import mean_square, ratio
+from .arithmetic import mean_square, ratio, within
 
 _EARLIER, _LATER, _SCALE = xp.operand("earlier"), xp.operand("later"), xp.operand("scale")
 _KNOWN = ~(xp.isnan(_EARLIER) | xp.isnan(_LATER))
+# An infinite scale would make every forecast perfect.
+_IS_USABLE = (_SCALE >= 0) & xp.isfinite(_SCALE)
 
 
 @dataclass(frozen=True)
@@ -41,9 +43,8 @@ _SQUARED = _NaiveScale(Scorer([xp.sqrt(mean_square(_EARLIER, _LATER))], _KNOWN.n
 
 
 def _scaled_error(y_true: Symbol, y_pred: Symbol) -> Symbol:
-    # An infinite scale would make every forecast perfect, and -0.0 a miss the best of all.
-    scale = xp.where((_SCALE >= 0) & xp.isfinite(_SCALE), xp.abs(_SCALE), xp.nan)
-    return ratio(xp.abs(y_pred - y_true), scale)
+    # A scale of -0.0 would make a miss the best of all.
+    return ratio(xp.abs(y_pred - y_true), xp.where(_IS_USABLE, xp.abs(_SCALE), 1))
 
 
 @metric(Series)
@@ -59,7 +60,7 @@ def mase(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[SeriesOptions])
     - Best: 0
     - Source: Hyndman and Koehler (2006)
     """
-    return recipe(mean(_scaled_error(y_true, y_pred)), prepare=_ABSOLUTE)
+    return recipe(within(_IS_USABLE, mean(_scaled_error(y_true, y_pred))), prepare=_ABSOLUTE)
 
 
 @metric(Series)
@@ -74,4 +75,5 @@ def rmsse(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[SeriesOptions]
     - Best: 0
     - Source: The M5 forecasting competition
     """
-    return recipe(xp.sqrt(mean(xp.square(_scaled_error(y_true, y_pred)))), prepare=_SQUARED)
+    score = xp.sqrt(mean(xp.square(_scaled_error(y_true, y_pred))))
+    return recipe(within(_IS_USABLE, score), prepare=_SQUARED)

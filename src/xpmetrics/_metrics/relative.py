@@ -1,5 +1,7 @@
 """Errors as fractions of the values, directly or through logarithms."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Unpack
 
 from .._formula import symbolic as xp
@@ -9,7 +11,7 @@ from .._inputs.family import Options
 from .._inputs.options import check_fraction
 from .._pipeline.calls import metric
 from .._typing import Array, ArrayLike
-from .arithmetic import log_ratio, ratio
+from .arithmetic import log_ratio, ratio, within
 
 
 @metric()
@@ -47,6 +49,17 @@ def wmape(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> A
     return ratio(total(xp.abs(y_pred - y_true)), total(xp.abs(y_true)))
 
 
+def _of_log_errors(
+    measure: Callable[[Symbol], Symbol], y_true: Symbol, y_pred: Symbol, shift: float = 0
+) -> Symbol:
+    log_error = log_ratio(y_true, y_pred, shift, stand_in=1)
+    return within((y_true > -shift) & (y_pred > -shift), measure(log_error))
+
+
+def _mean_log_square(y_true: Symbol, y_pred: Symbol, shift: float = 0) -> Symbol:
+    return _of_log_errors(lambda error: mean(xp.square(error)), y_true, y_pred, shift)
+
+
 @metric()
 def msle(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
     """Mean squared error of `log1p`. NaN if a value is -1 or less.
@@ -55,7 +68,7 @@ def msle(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Ar
     - Unit: none
     - Best: 0
     """
-    return mean(xp.square(log_ratio(y_true, y_pred, shift=1)))
+    return _mean_log_square(y_true, y_pred, shift=1)
 
 
 @metric()
@@ -66,7 +79,7 @@ def rmsle(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> A
     - Unit: none
     - Best: 0
     """
-    return xp.sqrt(mean(xp.square(log_ratio(y_true, y_pred, shift=1))))
+    return xp.sqrt(_mean_log_square(y_true, y_pred, shift=1))
 
 
 @metric()
@@ -77,7 +90,7 @@ def rmse_log(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -
     - Unit: none
     - Best: 0
     """
-    return xp.sqrt(mean(xp.square(log_ratio(y_true, y_pred))))
+    return xp.sqrt(_mean_log_square(y_true, y_pred))
 
 
 def scale_invariant(log_error: Symbol, variance_focus: float = 1.0) -> Symbol:
@@ -102,4 +115,4 @@ def silog(
     - Source: Eigen, Puhrsch and Fergus (2014)
     """
     focus = check_fraction("variance_focus", variance_focus)
-    return scale_invariant(log_ratio(y_true, y_pred), focus)
+    return _of_log_errors(partial(scale_invariant, variance_focus=focus), y_true, y_pred)

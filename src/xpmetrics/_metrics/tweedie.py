@@ -10,7 +10,7 @@ from .._inputs.family import Options
 from .._inputs.options import check_number
 from .._pipeline.calls import metric
 from .._typing import Array, ArrayLike
-from .arithmetic import log_ratio, mean_square
+from .arithmetic import log_ratio, mean_square, within
 
 
 def _growth(rate: float, x: Symbol) -> Symbol:
@@ -18,15 +18,13 @@ def _growth(rate: float, x: Symbol) -> Symbol:
     return xp.expm1(rate * x) / rate if rate else x
 
 
-def _positive_deviance(y_true: Symbol, y_pred: Symbol, power: float) -> Symbol:
-    """Half the deviance, or zero where the truth is not positive.
+def _positive_deviance(y_true: Symbol, y_pred: Symbol, excess: Symbol, power: float) -> Symbol:
+    """Half the deviance of positive values, whose difference `y_true - y_pred` is `excess`.
 
     With x = log(t / p), a = 2 - power and b = 1 - power, it is p^a times the integral from 0 to x
     of exp(a u) (exp(x - u) - 1) du.
     """
     a, b = 2 - power, 1 - power
-    excess = xp.where(y_true > 0, y_true - y_pred, 0)
-    y_true = xp.where(y_true > 0, y_true, y_pred)
     x = log_ratio(y_pred, y_true, error=excess)
     # The integral's series: the coefficient of x^n / n! is 1 + a + ... + a^(n - 2).
     reach = 0.5 / max(1, abs(a))
@@ -66,12 +64,14 @@ def tweedie_deviance(
     power = check_number("power", power, "at most 0 or at least 1", lambda p: not 0 < p < 1)
     if power == 0:
         return mean_square(y_true, y_pred)
-    edge = xp.asarray(xp.nan)  # Half the deviance where the truth is not positive.
-    if power < 2:
-        edge = xp.pow(y_pred, 2 - power) / (2 - power)
-        if power < 0:
-            edge = edge - y_true * xp.pow(y_pred, 1 - power) / (1 - power)
-        else:
-            edge = xp.where(y_true == 0, edge, xp.nan)
-    half = xp.where(y_true > 0, _positive_deviance(y_true, y_pred, power), edge)
-    return 2 * mean(xp.where(y_pred > 0, half, xp.nan))
+    positive = (y_true > 0) & (y_pred > 0)
+    pred = xp.where(y_pred > 0, y_pred, 1)
+    true, excess = xp.where(positive, y_true, pred), xp.where(positive, y_true - y_pred, 0)
+    half = _positive_deviance(true, pred, excess, power)
+    if power >= 2:
+        return within(positive, 2 * mean(half))
+    edge = xp.pow(pred, 2 - power) / (2 - power)  # Half the deviance of a truth of zero.
+    if power < 0:
+        edge = edge - y_true * xp.pow(pred, 1 - power) / (1 - power)
+    domain = y_pred > 0 if power < 0 else (y_pred > 0) & (y_true >= 0)
+    return within(domain, 2 * mean(xp.where(positive, half, edge)))
