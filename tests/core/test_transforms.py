@@ -155,9 +155,17 @@ def test_gradient_is_finite_at_a_zero_target_that_is_hit(backend, name):
 
 
 def test_gradient_of_log_cosh_far_from_zero_and_near_it(backend):
-    errors = np.array([1e4, -1e4, 1e-10])
-    t, p = backend.asarray(np.zeros(3)), backend.asarray(errors)
-    backend.assert_close(backend.grad(lambda p: xpm.log_cosh(t, p))(p), np.tanh(errors) / 3)
+    errors = np.array([1e4, -1e4, 20, 1e-10])
+    t, p = backend.asarray(np.zeros(4)), backend.asarray(errors)
+    backend.assert_close(backend.grad(lambda p: xpm.log_cosh(t, p))(p), np.tanh(errors) / 4)
+
+
+@pytest.mark.parametrize(("name", "curvature"), [("huber", 1), ("log_cosh", 1), ("msle", 0.5)])
+def test_a_smooth_loss_is_curved_at_zero_error(backend, name, curvature):
+    """A Newton step divides by this."""
+    hessian = (backend.jax if backend.library == "jax" else backend.torch.func).hessian
+    t = backend.asarray([1.0])
+    backend.assert_close(hessian(lambda p: getattr(xpm, name)(t, p))(t), [[curvature]])
 
 
 def test_gradient_of_an_input_larger_than_a_block(backend, engine, rng):

@@ -23,9 +23,9 @@ def huber(
     - Source: Huber (1964)
     """
     delta = check_positive("delta", delta)
-    size = xp.abs(y_pred - y_true)
-    inner = xp.where(size < delta, size, delta)
-    return mean(inner * (size - inner / 2))
+    error = y_pred - y_true
+    inner = xp.clip(error, -delta, delta)
+    return mean(inner * (error - inner / 2))
 
 
 @metric()
@@ -36,11 +36,12 @@ def log_cosh(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -
     - Unit: none
     - Best: 0
     """
-    size = xp.abs(y_pred - y_true)
+    error = y_pred - y_true
+    size = xp.where(error < 0, -error, error)  # Through `abs`, zero would have no curvature.
     # Past 20 the curve is straight to within rounding, and cosh would soon overflow.
-    curved = xp.where(size < 20, size, 20)
+    curved = xp.minimum(size, 20)
     grown = xp.expm1(curved)  # cosh(x) - 1 in terms of this does not cancel near zero.
-    return mean(xp.log1p(grown * (grown / (2 * (grown + 1)))) + xp.where(size < 20, 0, size - 20))
+    return mean(xp.log1p(grown * (grown / (2 * (grown + 1)))) + xp.maximum(size - 20, 0))
 
 
 def pinball_loss(error: Symbol, quantile: float) -> Symbol:
