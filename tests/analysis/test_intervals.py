@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -39,6 +40,37 @@ def test_equally_good_models_are_told_apart_one_time_in_twenty(rng, kind):
     found = xpm.compare(np.zeros(TRIALS), shared + a, shared + b, "rmse", 0.95, 999, axis=0)["rmse"]
     assert 0.035 <= np.mean(found.p_value <= 0.05) <= 0.065
     assert np.mean(found.p_value <= 0.05) == pytest.approx(1 - covered(found, 0), abs=0.002)
+
+
+def test_no_data_bounds_the_largest_error(backend, rng):
+    errors = backend.stored(rng.random((30, 3)))
+    t, p = backend.asarray(0 * errors), backend.asarray(errors)
+    found = xpm.bootstrap(t, p, ["mae", "max_error"], resamples=99)
+    assert found["max_error"].low <= found["max_error"].estimate
+    assert found["mae"].high < found["max_error"].high == np.inf
+    for metric, options in [("max_error", {}), ("error_quantile", {"quantile": 1})]:
+        with pytest.raises(ValueError, match=f"{metric} cannot be compared.*quantile=0.99"):
+            xpm.compare(t, p, t, ["mae", metric], **options)
+
+
+def test_the_mean_of_each_samples_largest_error_is_an_ordinary_mean(rng):
+    a, b = rng.random((2, 30, 3))
+    found = xpm.compare(0 * a, a, b, "max_error", average_over=0)["max_error"]
+    assert found == pytest.approx(xpm.compare(np.zeros(30), a.max(1), b.max(1), "mae")["mae"])
+
+
+@pytest.mark.parametrize("metric", ["error_quantile", "approx_error_quantile"])
+def test_a_quantile_has_limits_only_where_enough_errors_lie_beyond_it(rng, metric):
+    # All of 35 errors are below the 90% quantile 2.503% of the time, and all of 36 2.253%.
+    a, b = rng.random((2, 72))
+    metrics = {q: partial(getattr(xpm, metric), quantile=float(q)) for q in ("0.1", "0.9")}
+    options = {"group_ids": np.arange(72) % 2, "num_groups": 3, "mask": np.arange(72) > 0}
+    found = xpm.bootstrap(0 * a, a, metrics, resamples=39, **options)
+    assert (found["0.1"].low == 0).tolist() == [True, False, False]
+    assert np.isinf(found["0.9"].high).tolist() == [True, False, False]
+    assert (found["0.9"].low[:2] > 0).all() and (found["0.1"].high[:2] < 1).all()
+    for each in xpm.compare(0 * a, a, b, metrics, resamples=39, **options).values():
+        assert np.isnan([each.low, each.high, each.p_value]).tolist() == [[True, False, True]] * 3
 
 
 def test_a_mean_gets_the_textbook_interval(rng):
@@ -121,7 +153,8 @@ def test_bad_values_and_empty_groups_give_no_plausible_limits():
     assert list(xpm.bootstrap(t, p, "mape")["mape"].values()) == [np.inf] * 3
     assert np.isnan(list(xpm.bootstrap(t, p, "mae", mask=t < 0)["mae"].values())).all()
     p[0] = np.nan
-    assert np.isnan(list(xpm.compare(t, p, t, "max_error")["max_error"].values())).all()
+    assert np.isnan(list(xpm.compare(t, p, t, "mae")["mae"].values())).all()
+    assert np.isnan(list(xpm.bootstrap(t, p, "max_error")["max_error"].values())).all()
     ids = np.array([0] * 18 + [1] * 2)  # Many resamples miss the second group.
     found = xpm.bootstrap(t, p, "mae", group_ids=ids, num_groups=3)["mae"]
     np.testing.assert_array_equal([found.low, found.high], [[np.nan, 1, np.nan]] * 2)

@@ -19,6 +19,7 @@ from .limits import contrast
 from .rescoring import rescored_limits
 from .reweighting import reweighted_limits
 from .subject import Subject
+from .tails import chances_beyond, quantile_of
 
 
 class _Fields(dict[str, Array]):
@@ -59,8 +60,9 @@ def bootstrap(
     """What `evaluate` gives, each score as the `estimate` of an interval from `low` to `high`.
 
     Axis 0 is resampled, so whole rows, images or series, which must be independent of each other.
-    The interval is the bootstrap-t, never narrower than the percentile interval; maxima and order
-    statistics get the latter. A `seed` gives the same draws on every backend.
+    The interval is the bootstrap-t, never narrower than the percentile interval; order statistics
+    get the latter. `high` is infinite for `max_error`, and for a quantile that too few errors lie
+    beyond. A `seed` gives the same draws on every backend.
 
     >>> y_true = np.arange(500.0)
     >>> rmse = xpm.bootstrap(y_true, y_true + np.sin(y_true), ["rmse"])["rmse"]
@@ -85,6 +87,7 @@ def compare(
 
     Each metric gives the `difference` (b - a), its interval from `low` to `high`, and the
     two-sided `p_value` of no difference, which is never below `2 / (resamples + 1)`.
+    `max_error` is refused, unless each sample's is averaged.
 
     >>> y_true = np.arange(500.0)
     >>> mae = xpm.compare(y_true, y_true + np.sin(y_true), y_true + 0.5, ["mae"])["mae"]
@@ -122,11 +125,15 @@ def _intervals(
     estimates = [*map(contrast, zip(*(backend.call(plan.score, x) for x in sides), strict=True))]
     backend.to_float(backend.xp.sum(estimates[0]), "resampling")  # Refuses values under a trace.
 
+    unbounded = {k: x for each in subjects for k, x in _unbounded(each, confidence).items()}
     found = []
     for subject in subjects:
         method = reweighted_limits if subject.has_statistics else rescored_limits
         limits = method(subject, Draws(subject.batch.shape[0], resamples, seed), confidence)
-        found += list(np.moveaxis(limits, (2, 3), (0, 1)))
+        for output, own in zip(subject.source.outputs, np.moveaxis(limits, 2, 0), strict=True):
+            if output.label in unbounded:
+                _open(own, unbounded[output.label], is_difference=len(sides) > 1)
+            found.append(np.moveaxis(own, -1, 0))
     return plan.labelled([_result(backend, *pair) for pair in zip(estimates, found, strict=True)])
 
 
@@ -173,6 +180,34 @@ def _subject(plan: Plan, each: Pass, backend: Backend, sides: Sequence[Arrays]) 
             "axis, or use reduction='mean' or 'pooled'"
         )
     return Subject(plan, each, sides, batch)
+
+
+def _unbounded(subject: Subject, confidence: float) -> Arrays:
+    """For each quantile's label: where the data sets it no lower limit, and no upper limit."""
+    found, batch = {}, subject.batch
+    labels = {output.label for output in subject.source.outputs} if 0 in batch.reduced else ()
+    for item in subject.plan.request:
+        if item.label not in labels or (quantile := quantile_of(item)) is None:
+            continue
+        if quantile == 1 and len(subject.sides) > 1:
+            raise ValueError(
+                f"{item.label} cannot be compared, as it rests on one sample however many there "
+                "are; compare error_quantile with quantile=0.99, or each sample's largest error "
+                "with average_over=0"
+            )
+        chances = [chances_beyond(item, quantile, batch.backend, side) for side in subject.sides]
+        found[item.label] = np.max(chances, axis=0) > (1 - confidence) / 2
+    return found
+
+
+def _open(limits: Array, unbounded: Array, is_difference: bool) -> None:
+    """Replace, in place, the limits that resampling found but the data does not support."""
+    below, above = unbounded.reshape(2, *limits.shape[:-1])
+    if is_difference:
+        limits[below | above] = np.nan
+    else:
+        is_defined = ~np.isnan(limits[..., 0])
+        limits[below & is_defined, 0], limits[above & is_defined, 1] = 0, np.inf
 
 
 def _result(backend: Backend, estimate: Array, limits: Array) -> list[Array]:

@@ -1,0 +1,30 @@
+"""Quantiles that lie beyond the data. No resample holds a larger error than the data does."""
+
+import numpy as np
+
+from .._backends import Backend
+from .._pipeline.definition import BUILT_IN
+from .._pipeline.plan import plan_for
+from .._pipeline.request import Item
+from .._typing import Array, Arrays
+
+_FIXED = {"max_error": 1.0, "median_absolute_error": 0.5}
+_CHOSEN = ("error_quantile", "approx_error_quantile")
+
+
+def quantile_of(item: Item) -> float | None:
+    """Which quantile of the absolute error a metric is, if it is one."""
+    definition = item.definition
+    if definition is not BUILT_IN.get(definition.name):
+        return None
+    if definition.name in _CHOSEN:
+        return float(dict(item.options).get("quantile", definition.own_options["quantile"].default))
+    return _FIXED.get(definition.name)
+
+
+def chances_beyond(item: Item, quantile: float, backend: Backend, arrays: Arrays) -> Array:
+    """For each score, the chances that the true quantile is below, and above, every error seen."""
+    options = tuple(option for option in item.options if option[0] != "quantile")
+    counter = plan_for((item._replace(definition=BUILT_IN["count"], options=options),))
+    count = np.asarray(backend.to_numpy(backend.call(counter.score, arrays)[0]), np.float64)
+    return np.stack([(1 - quantile) ** count, quantile**count])
