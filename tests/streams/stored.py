@@ -1,7 +1,8 @@
 """The states in `version_1.json`, which `python -m tests.streams.stored` wrote.
 
-Users hold such states. If they stop loading, convert them in a new format version; writing the file
-again would only hide that.
+Users hold such states. If one stops loading or gives another score, what its statistics mean has
+changed: convert or refuse it in a new format version. Writing it again would only hide that, so the
+command adds the cases that the file lacks and leaves the others.
 """
 
 import json
@@ -25,13 +26,52 @@ CASES = {
 }
 
 
+@xpm.mean_metric
+def shortage(xp, y_true, y_pred):
+    return xp.where(y_pred < y_true, 3 * (y_true - y_pred), xp.abs(y_pred - y_true) ** 2)
+
+
+ELEMENTWISE = [
+    *("mse", "rmse", "mae", "sse", "max_error", "count", "bias", "error_std"),
+    *("r2", "explained_variance", "nmse", "nrmse", "pearson", "concordance"),
+    *("mape", "smape", "wmape", "msle", "rmsle", "rmse_log", "silog"),
+    *("huber", "log_cosh", "pinball", "tweedie_deviance"),
+]
+POOLED, IMAGES = {"layout": "NCHW", "reduction": "pooled"}, (2, 3, 12, 12)
+# The order of a state's statistics follows from each formula, and from which ones share a term.
+FORMULAS = {
+    "all together": (ELEMENTWISE, {}, (6,)),
+    "custom": (["mae", shortage], {}, (6,)),
+    **{name: ([name], {}, (6,)) for name in ELEMENTWISE},
+    **{f"nrmse {n}": (["nrmse"], {"normalization": n}, (6,)) for n in ("range", "mean", "rms")},
+    **{f"tweedie {p}": (["tweedie_deviance"], {"power": p}, (6,)) for p in (-1, 1, 1.5, 2, 3)},
+    "forecasts": (["mase", "rmsse"], {"y_train": [1, 3, 2, 7]}, (6,)),
+    "luma": (["psnr", "ssim"], POOLED | {"data_range": 8, "luma": True}, IMAGES),
+    "psnr": (["psnr"], POOLED | {"data_range": 8}, IMAGES),
+    "ms_ssim": (["ms_ssim"], POOLED | {"data_range": 8, "window_size": 3}, (2, 1, 48, 48)),
+    **{
+        f"depth {align}": (["depth_errors"], POOLED | {"align": align}, (2, 1, 4, 4))
+        for align in (None, "median", "scale_shift")
+    },
+    "flow": (["endpoint_error", "flow_outlier_rate"], POOLED, (2, 2, 4, 4)),
+    "texture": (["neighbor_correlation", "edge_error_share"], POOLED, IMAGES),
+    **{
+        f"mpjpe {align}": (["mpjpe"], {"align": align}, (2, 5, 3))
+        for align in (None, "scale", "procrustes")
+    },
+    "lpips": (["lpips"], POOLED, IMAGES),
+}
+
+
 def case(name):
     """The metrics, their options, the batch that was saved, and a later one."""
-    metrics, options, shape = CASES[name]
+    metrics, options, shape = (CASES | FORMULAS)[name]
     steps = np.arange(2 * np.prod(shape)).reshape(2, *shape)
     arrays = {"y_true": 1 + steps**2 % 23 / 4, "y_pred": 1 + steps**3 % 19 / 4}
     if "num_groups" in options:
         arrays["group_ids"] = steps % 2
+    if "lpips" in metrics:
+        arrays = {key: [[half] for half in x] for key, x in arrays.items()}
     return metrics, options, *({key: x[half] for key, x in arrays.items()} for half in (0, 1))
 
 
@@ -42,10 +82,10 @@ def tolerance(backend, name):
 
 
 if __name__ == "__main__":
-    states = {}
-    for name in CASES:
+    states = json.loads(FILE.read_text())
+    for name in CASES | FORMULAS:
         metrics, options, first, _ = case(name)
         accumulator = xpm.Accumulator(metrics, **options)
         accumulator.update(**first)
-        states[name] = accumulator.state_dict()
+        states.setdefault(name, accumulator.state_dict())
     FILE.write_text(json.dumps(states, separators=(",", ":")) + "\n")

@@ -1,5 +1,6 @@
 """Saved states: across files, backends and releases."""
 
+import dataclasses
 import io
 import json
 from functools import partial
@@ -9,6 +10,8 @@ import pytest
 
 import xpmetrics as xpm
 from tests.streams import stored
+from xpmetrics._formula.statistics import mean, variance
+from xpmetrics._pipeline.definition import BUILT_IN
 
 
 def started(metrics=("mse", "r2"), **options):
@@ -183,6 +186,37 @@ def test_an_edited_formula_refuses_its_old_state(function, options):
         made(3).load_state_dict(made(2).state_dict())
 
 
+@pytest.mark.parametrize("options", [{}, {"average_over": 0}], ids=str)
+def test_a_built_in_formula_may_be_spelled_anew(monkeypatch, options):
+    def respelled(y_true, y_pred):
+        return mean((y_true - y_pred) * (y_true - y_pred))
+
+    saved = started("mse", **options).state_dict()
+    monkeypatch.setitem(BUILT_IN, "mse", dataclasses.replace(BUILT_IN["mse"], formula=respelled))
+    resumed = xpm.Accumulator("mse", **options)
+    resumed.load_state_dict(saved)
+    assert resumed.compute() == {"mse": 0.5}
+
+
+def test_a_built_in_formula_of_other_statistics_is_refused(monkeypatch):
+    def centred(y_true, y_pred):
+        return variance(y_pred - y_true)
+
+    saved = started("mse").state_dict()
+    monkeypatch.setitem(BUILT_IN, "mse", dataclasses.replace(BUILT_IN["mse"], formula=centred))
+    with pytest.raises(ValueError, match="holds other statistics"):
+        xpm.Accumulator("mse").load_state_dict(saved)
+
+
+def test_a_custom_metric_is_not_the_built_in_one_of_its_name():
+    @xpm.mean_metric
+    def mse(xp, y_true, y_pred):
+        return (y_pred - y_true) ** 2 / 2
+
+    with pytest.raises(ValueError, match="holds other statistics"):
+        started(mse).load_state_dict(started("mse").state_dict())
+
+
 def test_the_description_can_be_read():
     metrics = {"robust": partial(xpm.huber, delta=0.5)}
     description = json.loads(started(metrics).state_dict()["description"])
@@ -201,3 +235,15 @@ def test_version_1_still_loads(backend, name):
         backend.assert_close(
             scores[label], score, scale=1, tolerance=stored.tolerance(backend, name)
         )
+
+
+@pytest.mark.backends("numpy")
+@pytest.mark.parametrize("name", stored.FORMULAS)
+def test_version_1_still_means_the_same(backend, name):
+    metrics, options, batch, _ = stored.case(name)
+    accumulator = xpm.Accumulator(metrics, **options)
+    accumulator.load_state_dict(json.loads(stored.FILE.read_text())[name])
+    expected = xpm.evaluate(**batch, metrics=metrics, **options)
+    assert np.isfinite(list(expected.values())).all()
+    tolerance = 1e-5 if "ssim" in str(metrics) else 1e-12
+    assert accumulator.compute() == pytest.approx(expected, rel=tolerance, abs=tolerance)

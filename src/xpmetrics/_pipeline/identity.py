@@ -38,12 +38,12 @@ def _plain(value: Any) -> Any:
 
 
 def described_formulas(formulas: Iterable[Node]) -> list[str]:
-    """Each formula's outermost operation, and a digest of the whole."""
+    """A digest of each formula."""
     formulas = list(formulas)
     digests: dict[Node, str] = {}
     for node in graph.walk(formulas):
         digests[node] = digest(node.op, _content(node.value), [digests[a] for a in node.args])
-    return [f"{node.op} {digests[node]}" for node in formulas]
+    return [digests[node] for node in formulas]
 
 
 def described_function(function: Callable[..., Any]) -> str:

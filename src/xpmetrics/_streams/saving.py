@@ -1,14 +1,21 @@
-"""A state as plain values that outlive the process, the backend and the release."""
+"""A state as plain values that outlive the process, the backend and the release.
+
+A built-in metric is recorded by name and options, not by its formula, which a later release may
+spell differently. The tests load stored states of each, and so notice a change of meaning.
+"""
 
 import json
 import math
 import zlib
 from collections.abc import Iterable, Mapping
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._backends import NUMPY, backend_of
+from .._formula.statistics import KINDS
+from .._pipeline.definition import BUILT_IN
 from .._pipeline.identity import described_formulas, described_metrics
 from .._pipeline.plan import Plan
 from .._typing import Array, Arrays, Shape
@@ -30,6 +37,7 @@ def saved(plan: Plan, state: Arrays) -> dict[str, Any]:
     arrays = {key: state[key] for key in sorted(state) if key != plan.marker}
     description = {
         "metrics": described_metrics(plan.request),
+        "formulas": _custom_formulas(plan),
         "dtype": home.dtype_name(state[plan.marker]) if state else None,
         "arrays": {
             key: _Layout(tuple(x.shape), _holds(plan, key), _checksum(home.to_numpy(x)))._asdict()
@@ -54,7 +62,7 @@ def loaded(plan: Plan, entries: Mapping[str, Any]) -> Arrays:
             f"{VERSION}; upgrade xpmetrics"
         )
     _require(entries, ["description"])
-    metrics, dtype, layouts = _description(entries["description"])
+    metrics, formulas, dtype, layouts = _description(entries["description"])
     ours = described_metrics(plan.request)
     if list(metrics.items()) != list(ours.items()):
         raise ValueError(
@@ -65,8 +73,10 @@ def loaded(plan: Plan, entries: Mapping[str, Any]) -> Arrays:
         return {}
     _require(entries, layouts)
     prefixes = {key.partition("/")[0] + "/" for key in layouts}
-    if prefixes != {each.prefix for each in plan.passes} or any(
-        layout.holds != _holds(plan, key) for key, layout in layouts.items()
+    if (
+        formulas != _custom_formulas(plan)
+        or prefixes != {each.prefix for each in plan.passes}
+        or any(layout.holds != _holds(plan, key) for key, layout in layouts.items())
     ):
         raise ValueError(
             f"the saved state holds other statistics than {_spelled(ours)} needs: a formula has "
@@ -77,8 +87,18 @@ def loaded(plan: Plan, entries: Mapping[str, Any]) -> Arrays:
     return state | {plan.marker: np.zeros((), dtype)}
 
 
+def _custom_formulas(plan: Plan) -> dict[str, str]:
+    scores = {output.label: output.score.node for each in plan.passes for output in each.outputs}
+    return {
+        item.label: described_formulas([scores[item.label]])[0]
+        for item in plan.request
+        if item.definition is not BUILT_IN.get(item.definition.name)
+    }
+
+
 def _holds(plan: Plan, key: str) -> list[str]:
-    return described_formulas(plan.owner(key).meaning(key))
+    """The kinds of an array's statistics, in order."""
+    return [*takewhile(KINDS.__contains__, (node.op for node in plan.owner(key).meaning(key)))]
 
 
 def _checksum(array: Array) -> int:
@@ -95,14 +115,15 @@ def _require(entries: Mapping[str, Any], keys: Iterable[str]) -> None:
         )
 
 
-def _description(text: Any) -> tuple[dict[str, Any], Any, dict[str, _Layout]]:
+def _description(text: Any) -> tuple[dict[str, Any], Any, Any, dict[str, _Layout]]:
     try:
         parsed = json.loads(str(text))
         _spelled(parsed["metrics"])
         layouts = {key: _Layout(**layout) for key, layout in parsed["arrays"].items()}
         if layouts and not parsed["dtype"].startswith("float"):
             raise ValueError(parsed["dtype"])
-        return parsed["metrics"], parsed["dtype"] and np.dtype(parsed["dtype"]), layouts
+        dtype = parsed["dtype"] and np.dtype(parsed["dtype"])
+        return parsed["metrics"], parsed["formulas"], dtype, layouts
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise ValueError(f"the saved state's description is damaged ({error!r})") from None
 
