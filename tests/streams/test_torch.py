@@ -161,3 +161,21 @@ def test_a_custom_gather_is_used_and_undone():
     assert (metric(ONES, ZEROS), metric.compute()) == (4, 8)
     metric.update(ONES, ZEROS)
     assert metric.compute() == 16
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_model_that_owns_a_metric_can_be_scripted():
+    model = torch.nn.Tanh()
+    model.metric = Metric("mse")
+    torch.testing.assert_close(torch.jit.script(model)(ONES), ONES.tanh())
+
+
+@pytest.mark.needs("matplotlib")
+def test_a_collection_plots_its_members():
+    from matplotlib.figure import Figure
+
+    collection = torchmetrics.MetricCollection({"mse": Metric("mse")})
+    collection.update(3 * ONES, ZEROS)
+    axes = Figure().subplots()
+    collection.plot(ax=[axes])
+    assert axes.lines[0].get_ydata() == [9]

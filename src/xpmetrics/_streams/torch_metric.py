@@ -39,21 +39,19 @@ class Metric(torchmetrics.Metric):
         self._accumulator = Accumulator(metrics, **options)
         self._is_persistent = False
         self._batches = 0  # Unlike `_update_count`, no collection sets it.
-        directions = {item.definition.greater_is_better for item in self._request}
+        request = self._accumulator._suite._plan.request
+        directions = {item.definition.greater_is_better for item in request}
         vars(self)["higher_is_better"] = directions.pop() if len(directions) == 1 else None
 
-    @property
-    def _request(self) -> Any:
-        return self._accumulator._suite._plan.request
-
     def extra_repr(self) -> str:
-        return ", ".join(item.label for item in self._request)
+        return ", ".join(item.label for item in self._accumulator._suite._plan.request)
 
     def update(self, preds: ArrayLike, target: ArrayLike, **arrays: ArrayLike) -> None:
         """Add a batch. `arrays` are options such as `mask` and `weights`."""
         self._batches += 1
         self._accumulator.update(target, preds, **arrays)
 
+    @torch.jit.unused
     def forward(self, preds: ArrayLike, target: ArrayLike, **arrays: ArrayLike) -> Any:
         """Add a batch, and return the scores of that batch alone."""
         if self._is_synced:
@@ -85,6 +83,10 @@ class Metric(torchmetrics.Metric):
         super().reset()
         self._accumulator.reset()
         self._batches = 0
+
+    def plot(self, val: Any = None, ax: Any = None) -> Any:
+        """Draw `val`, a result or a list of them, as torchmetrics does. By default, `compute()`."""
+        return self._plot(val, ax)
 
     def merge_state(self, incoming_state: Any) -> None:
         """Add the batches of another `Metric` with the same metrics and options."""
