@@ -117,6 +117,8 @@ def test_integers_are_not_rounded_to_fit_a_float():
     [
         ({"y_true": [1, None]}, r"np.asarray\(y_true, float\)"),
         ({"y_true": iter([1, 2])}, "iterator.*pass a list"),
+        ({"y_true": np.array([[1], [2, 3]], object)}, r"np.stack\(y_true\)"),
+        ({"mask": [True, None]}, "== True"),
         ({"y_true": [1j, 2]}, "magnitude"),
         ({"group_ids": ["a", "b"], "num_groups": 2}, "number the groups"),
     ],

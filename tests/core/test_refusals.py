@@ -1,5 +1,7 @@
 """A wrong shape, dtype, axis, option or device is refused at once, by the argument's name."""
 
+from enum import StrEnum
+
 import numpy as np
 import pytest
 
@@ -26,6 +28,8 @@ def test_a_column_beside_a_vector_is_a_vector(backend, engine):
     vector, column = backend.asarray([1.0, 2.0, 3.0]), backend.asarray([[1.0], [2.0], [6.0]])
     backend.assert_close(xpm.mse(vector, column), 3)
     backend.assert_close(xpm.mse(column, vector, axis=0, weights=vector), 4.5)
+    columns = {"sample_weight": column, "group_ids": backend.asarray([[0], [1], [1]])}
+    backend.assert_close(xpm.mse(vector, column, num_groups=2, **columns), [0, 6.75])
 
 
 @pytest.mark.parametrize(
@@ -59,6 +63,22 @@ def test_bad_keyword(backend, shape, keyword, value):
 def test_weights_with_too_few_axes_are_shown_the_reshape():
     with pytest.raises(ValueError, match=r"reshape|None"):
         xpm.mse(np.ones((3, 2)), np.ones((3, 2)), weights=np.ones(2))
+
+
+@pytest.mark.parametrize("shape", [(5,), (2, 3)], ids=str)
+def test_no_reshape_is_shown_that_would_fail_or_shuffle(shape):
+    with pytest.raises(ValueError, match=r"length 1$"):
+        xpm.mse(np.ones((3, 2)), np.ones((3, 2)), weights=np.ones(shape))
+
+
+def test_an_axis_by_name_is_shown_how_to_find_its_position():
+    with pytest.raises(TypeError, match=r"get_axis_num\(\('lat', 'lon'\)\)"):
+        xpm.mse(np.ones((3, 2)), np.ones((3, 2)), axis=["lat", "lon"])
+
+
+def test_a_choice_may_be_an_enum():
+    policy = StrEnum("Policy", ["omit"]).omit
+    assert xpm.mse([0, np.nan], [2, 2], nan_policy=policy) == 4
 
 
 def test_only_reduced_axes_are_averaged():

@@ -83,11 +83,11 @@ class Elementwise(Family):
     def arrange(self, backend: Backend, arrays: Arrays) -> Batch:
         operands = paired(arrays)
         shape = tuple(operands["y_true"].shape)
-        had_column = arrays["y_true"].ndim != arrays["y_pred"].ndim
+        if arrays["y_true"].ndim != arrays["y_pred"].ndim:  # The others may match the column.
+            arrays = {name: flat_column(array) for name, array in arrays.items()}
         for name in ("weights", "mask"):
             if name in arrays:
-                array = flat_column(arrays[name]) if had_column else arrays[name]
-                operands[name] = broadcastable(name, array, shape)
+                operands[name] = broadcastable(name, arrays[name], shape)
         if "sample_weight" in arrays:
             weight = per_sample(backend, "sample_weight", arrays["sample_weight"], shape)
             operands["sample_weight"] = weight

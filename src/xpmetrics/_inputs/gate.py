@@ -123,6 +123,10 @@ def _not_real(name: str, given: ArrayLike, array: Array) -> TypeError:
         mend = "number the groups, as pandas.factorize or np.unique(..., return_inverse=True) does"
     elif array.ndim == 0 and array is not given:
         mend = "pass a list or a dense array"
+    elif array.dtype == object and array.size and np.ndim(array.flat[0]):
+        mend = f"stack its rows with np.stack({name})"
+    elif name.endswith("mask"):
+        mend = "pass np.asarray(mask) == True, which leaves out what is missing"
     else:
         mend = f"if it holds numbers, pass np.asarray({name}, float), which reads None as NaN"
     return TypeError(

@@ -41,7 +41,13 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
 
 def listed_axes(name: str, axes: Any) -> Axes:
     """An axis or several, as a tuple. They may still be negative."""
-    return tuple(check_integer(name, a) for a in (axes if isinstance(axes, tuple) else (axes,)))
+    listed = axes if isinstance(axes, tuple) else (axes,)
+    if any(isinstance(axis, str) for axis in listed):
+        raise TypeError(
+            f"{name} takes positions and not names, got {axes!r}; rows are 0 and columns are 1, "
+            f"and for xarray pass y_true.get_axis_num({axes!r})"
+        )
+    return tuple(check_integer(name, axis) for axis in listed)
 
 
 def resolved_axes(name: str, axes: Any, ndim: int) -> Axes:

@@ -1,5 +1,7 @@
 """Checks of how the shapes of a call's arrays fit together."""
 
+import math
+
 from .._backends import Backend
 from .._formula.terms import HIDDEN
 from .._typing import Array, Arrays, Shape
@@ -38,10 +40,12 @@ def broadcastable(name: str, array: Array, shape: Shape) -> Array:
         for padded in [(1,) * start + given + (1,) * (len(shape) - len(given) - start)]
         if all(n in (1, m) for n, m in zip(padded, shape, strict=True))
     ]
-    mend = " or ".join(dict.fromkeys(spellings)) or f"{name}.reshape{shape}"
+    if not spellings and math.prod(given) == math.prod(shape) and sum(n > 1 for n in given) == 1:
+        spellings = [f"{name}.reshape{shape}"]
+    mend = " or ".join(dict.fromkeys(spellings))
     raise ValueError(
         f"{name} has shape {given} but the inputs have shape {shape}; it needs as many axes, each "
-        f"of the same length or of length 1, as from {mend}"
+        f"of the same length or of length 1{mend and ', as from ' + mend}"
     )
 
 

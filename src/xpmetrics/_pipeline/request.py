@@ -1,6 +1,7 @@
 """Reading a call's `metrics` and options into a value that a plan can be cached under."""
 
 from collections.abc import Iterable, Mapping
+from enum import Enum
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -124,9 +125,11 @@ def hashable(name: str, value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, list | tuple | range):
         return tuple([hashable(name, item) for item in value])
+    if isinstance(value, Enum):  # As a configuration may hold its choices.
+        return hashable(name, value.value)
     if value is None or isinstance(value, str | int | float):
         return value
     raise TypeError(
         f"{name} must be a plain Python value, got {type(value).__name__}; convert an array that "
-        f"holds one number with float({name})"
+        f"holds one number with {name}.item(), outside jit or compile"
     )
