@@ -95,6 +95,18 @@ def test_compiled_against_portable(backend, seed, monkeypatch):
         backend.assert_close(scores["compiled"][name], scores["portable"][name], scale=scale)
 
 
+@pytest.mark.backends("numpy")
+@pytest.mark.parametrize("shape", [(1030, 515), (5, 4099), (9001, 24)])
+def test_columns_with_an_outlier_first_among_many_without(backend, engine, rng, shape):
+    t = rng.standard_normal(shape)
+    p, weights = t + rng.standard_normal(shape), np.ones(shape)
+    t[0, ::-7] = p[0, ::-7] = 1e9
+    weights[0] = 1e-30
+    scores = xpm.evaluate(t, p, NAMES, axis=0, weights=weights)
+    for name, right in by_plain_numpy(t, p, 0, weights).items():
+        backend.assert_close(scores[name], right, scale=float(name == "r2"))
+
+
 LARGE_CALLS = """
 import numpy as np, xpmetrics as xpm
 
@@ -103,6 +115,7 @@ t, p = np.random.default_rng(0).standard_normal((2, 2**18, 8))
 def bits():
     calls = [{"axis": (0, 1)}, {"axis": 0}, {"axis": (0, 1), "mask": t > 0}]
     results = [xpm.evaluate(t, p, ["mse", "r2"], **keywords) for keywords in calls]
+    results += [xpm.evaluate(t.reshape(-1, 2048), p.reshape(-1, 2048), ["mse", "r2"], axis=0)]
     return b"".join(score.tobytes() for scores in results for score in scores.values()).hex()
 """
 

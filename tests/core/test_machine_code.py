@@ -29,6 +29,7 @@ def between_guard_pages(array, at_end):
 def score_guarded_arrays():
     rng = np.random.default_rng(0)
     layouts = [((2049,), 0), ((33, 9), 0), ((9, 65), 1), ((7, 3), 0), ((3, 67, 13), (0, 1))]
+    layouts += [((6, 515), 0)]  # A last tile that is narrower than a vector.
     for dtype, name in [("uint8", "mse"), ("float16", "mse"), ("float64", "silog")]:
         for (shape, axis), step in [(layout, step) for layout in layouts for step in (1, -1)]:
             data = rng.integers(1, 200, (2, *shape)).astype(dtype)

@@ -4,7 +4,7 @@ import contextvars
 import os
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache
 from queue import SimpleQueue
 from typing import TypeVar
 
@@ -32,14 +32,14 @@ class _Offer:
     """
 
     def __init__(self, work: Callable[[], object]) -> None:
-        self._work = partial(contextvars.copy_context().run, work)
+        self._work, self._context = work, contextvars.copy_context()
         self._claim = threading.Lock()
         self.error: BaseException | None = None
 
     def take_up(self) -> None:
         if self._claim.acquire(blocking=False):
             try:
-                self._work()
+                self._context.run(self._work)
             except BaseException as error:
                 self.error = error
             self._claim.release()

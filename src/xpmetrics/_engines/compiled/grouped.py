@@ -7,7 +7,7 @@ holds a short run of plain sums and the summary that finished runs are merged in
 import ctypes
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -23,8 +23,9 @@ from ..threads import share
 from .formulas import emit
 from .ir import Function, Value
 from .jit import compile_function
-from .kernel import Access, Kernel, Layout, Tile, accesses_of, merge_into
-from .tiling import LANES, tile
+from .kernel import merge_into
+from .tiles import Access, Layout, Strip, Tile, TileLoop, accesses_of
+from .tiling import LANES, tiling_for
 
 _TILE_LENGTH = 512
 _AHEAD = 16  # Elements between fetching a record and using it, for groups that outgrow the cache.
@@ -125,44 +126,38 @@ def _cell(terms: Terms) -> Symbol:
     return xp.operand(_FIRST_CELL) + within
 
 
-class _GroupedKernel(Kernel):
-    own_operands = (_FIRST_CELL, _GROUPS)
+def _add_tile(terms: Terms, tile: Tile, summary: Value) -> None:
+    f, record, length = summary.function, _Record(terms), tile.length
+    staged, (cell, is_full, *steps) = _staged(
+        [_cell(terms), record.is_full, *record.steps.values()]
+    )
 
-    def add_tile(self, number: Value, summary: Value) -> None:
-        f, record = self.f, _Record(self.terms)
-        lane, _, _, *offsets = self.locate(number)
-        starts = [start.offset(at) for start, at in zip(self.operands, offsets, strict=True)]
-        length = f.intrinsic("smin", self.header["lane_length"] - lane, _TILE_LENGTH)
-        staged, (cell, is_full, *steps) = _staged(
-            [_cell(self.terms), record.is_full, *record.steps.values()]
-        )
+    room = f.reserve(f"[{len(staged) * _TILE_LENGTH} x double]")
 
-        room = f.reserve(f"[{len(staged) * _TILE_LENGTH} x double]")
+    def places(position: Value) -> list[Value]:
+        return [room.offset((position + at * _TILE_LENGTH) * 8) for at in range(len(staged))]
 
-        def places(position: Value) -> list[Value]:
-            return [room.offset((position + at * _TILE_LENGTH) * 8) for at in range(len(staged))]
+    whole, program = length & -LANES, Program(staged)
+    for lanes, span in ((LANES, (0, whole, LANES)), (1, (whole, length))):
+        with f.loop(*span) as position:
+            read = Strip(tile.cursors, length).reader(position, lanes)
+            values = emit(f, program, lanes, {}, read)
+            for place, value in zip(places(position), values, strict=True):
+                place.store(value)
 
-        whole, program = length & -LANES, Program(staged)
-        for lanes, span in ((LANES, (0, whole, LANES)), (1, (whole, length))):
-            with f.loop(*span) as position:
-                read = Tile(self, starts, length).reader(position, lanes)
-                values = emit(f, program, lanes, {}, read)
-                for place, value in zip(places(position), values, strict=True):
-                    place.store(value)
+    def find(position: Value) -> tuple[dict[Any, Value], Value]:
+        element = {("staged", at): x.load("double") for at, x in enumerate(places(position))}
+        index = emit(f, [cell], 1, element)[0].convert("fptosi", "i64")
+        return element, summary.offset(index * (8 * record.size))
 
-        def find(position: Value) -> tuple[dict[Any, Value], Value]:
-            element = {("staged", at): x.load("double") for at, x in enumerate(places(position))}
-            index = emit(f, [cell], 1, element)[0].convert("fptosi", "i64")
-            return element, summary.offset(index * (8 * record.size))
-
-        with f.loop(0, length) as position:
-            _, coming = find(f.intrinsic("smin", position + _AHEAD, length - 1))
-            coming.prefetch()
-            coming.offset(8 * len(steps) - 1).prefetch()
-            element, target = find(position)
-            with f.when(emit(f, [is_full], 1, element | record.load(target))[0]):
-                record.end_run(target)
-            record.store(target, emit(f, steps, 1, element | record.load(target)))
+    with f.loop(0, length) as position:
+        _, coming = find(f.intrinsic("smin", position + _AHEAD, length - 1))
+        coming.prefetch()
+        coming.offset(8 * len(steps) - 1).prefetch()
+        element, target = find(position)
+        with f.when(emit(f, [is_full], 1, element | record.load(target))[0]):
+            record.end_run(target)
+        record.store(target, emit(f, steps, 1, element | record.load(target)))
 
 
 def _staged(formulas: Sequence[Symbol]) -> tuple[list[Node], list[Symbol]]:
@@ -181,7 +176,8 @@ def _staged(formulas: Sequence[Symbol]) -> tuple[list[Node], list[Symbol]]:
 
 @lru_cache(maxsize=512)
 def _adding_kernel(terms: Terms, accesses: tuple[Access, ...]) -> Callable[..., None]:
-    return compile_function(_GroupedKernel(terms, accesses, lanes_are_reduced=True).f)
+    loop = TileLoop((*terms.operands, _FIRST_CELL, _GROUPS), accesses, lanes_are_reduced=True)
+    return loop.compiled(partial(_add_tile, terms))
 
 
 @lru_cache(maxsize=512)
@@ -220,7 +216,7 @@ class GroupedLaunch:
         units = min(per_cell // _ELEMENTS_PER_CELL, _MOST_NUMBERS // (self.cells * size))
         units = max(units, 2 if per_cell >= 16 else 1)
         axes = walks(shape, tuple(range(len(shape))), [(own, steps) for own, _, steps in layouts])
-        self.tiling = tiling = tile(
+        self.tiling = tiling = tiling_for(
             axes, len(layouts), self.cells * size // 2, shape, _TILE_LENGTH, units
         )
         self.add = _adding_kernel(terms, accesses_of(layouts, tiling))

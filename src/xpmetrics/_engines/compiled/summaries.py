@@ -15,8 +15,9 @@ from ..threads import share
 from . import integers
 from .formulas import can_read
 from .grouped import GroupedLaunch
-from .kernel import Layout, accesses_of, merge_kernel, tile_kernel
-from .tiling import tile
+from .kernel import merge_kernel, tile_kernel
+from .tiles import Layout, accesses_of
+from .tiling import tiling_for
 
 
 class _Launch:
@@ -29,7 +30,7 @@ class _Launch:
         axes = walks(shape, reduced, [(own, strides) for own, _, strides in layouts])
         dtypes = {name: layout[1] for name, layout in zip(terms.operands, layouts, strict=True)}
         run = integers.TILE_LENGTH if integers.suffice(terms, dtypes) else None
-        self.tiling = tiling = tile(axes, len(layouts), rows, shape, run)
+        self.tiling = tiling = tiling_for(axes, len(layouts), rows, shape, run)
         self.kernel = tile_kernel(terms, accesses_of(layouts, tiling), tiling.lanes_are_reduced)
         self.table = (ctypes.c_int64 * len(tiling.table))(*tiling.table)
 

@@ -1,7 +1,8 @@
 """Cutting a batch into tiles for the kernel, and the tiles into units of work for threads.
 
 The vector's lanes lie along one axis. If that axis is reduced, a tile is a stretch of it and gives
-one slice's summary. If not, a tile steps along a reduced axis and gives a summary per lane.
+one slice's summary. If not, a tile is a row of strips, each one vector wide, that step along a
+reduced axis and give a summary per lane.
 Nothing here depends on the number of threads, so neither does any result.
 """
 
@@ -12,16 +13,17 @@ from typing import NamedTuple
 from ..._typing import Axes, Shape
 from ..geometry import Walk
 
-LANES = 8
+LANES, MOST_STRIPS = 8, 64
 # Additions per lane before a tile's sums are merged in two parts, which bounds their rounding.
 _STEPS = 512
-# Where steps are this many bytes apart, a long tile would push its own lines out of the cache.
-_WIDE, _WIDE_STEPS = 512, 128
 # Reduced axes shorter than this spend more on merging than on elements.
 _LEAST_RUN = 64
-_UNIT_ELEMENTS, _MOST_UNITS, _MOST_PARTIAL_NUMBERS = 2**16, 128, 2**19
-# Bytes to prefetch ahead: along one stream, and along each of a wide tile's many.
-_FAR_AHEAD, _JUST_AHEAD = 4096, 128
+_UNIT_ELEMENTS, _MOST_UNITS = 2**16, 128
+# The summaries of units that share slices: their size, and how many elements must pay for a number.
+_MOST_PARTIAL_NUMBERS, _ELEMENTS_PER_NUMBER = 2**19, 128
+# A sweep takes this many bytes of steps, and prefetches the next. Steps that lie a large power of
+# two apart share a cache set, which holds only a few.
+_SWEEP_BYTES, _SHORTEST_SWEEP = 4096, 4
 
 
 class Tiling(NamedTuple):
@@ -41,7 +43,7 @@ class Tiling(NamedTuple):
 
 HEADER = (
     *("dimensions", "tiles", "tiles_per_unit", "partial_bytes", "slices"),
-    *("lane_length", "step_length", "tile_length"),
+    *("lane_length", "step_length", "tile_length", "sweep_length"),
 )
 
 
@@ -52,7 +54,7 @@ class _Dimension(NamedTuple):
     is_reduced: bool
 
 
-def tile(
+def tiling_for(
     walks: Sequence[Walk],
     operands: int,
     rows: int,
@@ -65,17 +67,17 @@ def tile(
     lane = _innermost(walks, nowhere, lambda walk: _LEAST_RUN if walk.is_reduced else LANES)
     if not lane.is_reduced and lane.length < LANES:
         lane = _innermost([walk for walk in walks if walk.is_reduced], nowhere, lambda _: LANES)
-    step, tile_length, ahead = nowhere, run or LANES * _STEPS, lane
+    step, tile_length = nowhere, run or LANES * _STEPS
     if not lane.is_reduced:
         step = _innermost([walk for walk in walks if walk.is_reduced], nowhere, lambda _: LANES)
-        tile_length, ahead = (_WIDE_STEPS, lane) if step.spacing > _WIDE else (_STEPS, step)
+        tile_length = _STEPS
 
     sliced = sorted((walk for walk in walks if not walk.is_reduced), key=lambda walk: walk is lane)
     slices = math.prod(walk.length for walk in sliced)
     grid = []
     for walk in walks:
         span = tile_length if walk is step or (walk is lane and lane.is_reduced) else 1
-        span = LANES if walk is lane and not lane.is_reduced else span
+        span = LANES * MOST_STRIPS if walk is lane and not lane.is_reduced else span
         later = sliced[sliced.index(walk) + 1 :] if walk in sliced else None
         per_slice = 0 if later is None else math.prod(each.length for each in later)
         moves = tuple(
@@ -87,23 +89,29 @@ def tile(
     grid.sort(key=lambda dimension: dimension.spacing)
 
     tiles, numbers = math.prod(dimension.tiles for dimension in grid), 2 * rows * slices
-    units = max(1, min(math.prod(shape) // _UNIT_ELEMENTS, most_units, tiles))
-    separate = units * numbers <= _MOST_PARTIAL_NUMBERS or not sliced
-    granule = 1
-    if not separate:  # Too many slices to copy for each unit, so each takes whole slices.
+    size = math.prod(shape)
+    units = max(1, min(size // _UNIT_ELEMENTS, most_units, tiles))
+    separate, granule = True, 1
+    if sliced:  # Units either fill a summary each, or take whole slices: whichever allows more.
+        copies = max(1, min(_MOST_PARTIAL_NUMBERS, size // _ELEMENTS_PER_NUMBER) // numbers)
         outermost = max(
             (d for d in reversed(grid) if not d.is_reduced), key=lambda d: min(d.tiles, units)
         )
-        grid.append(grid.pop(grid.index(outermost)))
-        granule = tiles // outermost.tiles
+        separate = copies >= min(outermost.tiles, units)
+        if separate:
+            units = min(units, copies)
+        else:
+            grid.append(grid.pop(grid.index(outermost)))
+            granule = tiles // outermost.tiles
     per_unit = granule * -(-tiles // (granule * units))
     units = -(-tiles // per_unit)
 
     header = (len(grid), tiles, per_unit, 8 * numbers * separate, slices)
-    distance = (_FAR_AHEAD if ahead.is_reduced else _JUST_AHEAD) // max(ahead.spacing, 1)
+    along = lane if lane.is_reduced else step
+    sweep = max(_SWEEP_BYTES // max(along.spacing, 1), _SHORTEST_SWEEP)
     table = [
-        *(*header, lane.length, step.length, tile_length),
-        *(*lane.strides, *step.strides, *(max(distance, 8) * stride for stride in ahead.strides)),
+        *(*header, lane.length, step.length, tile_length, sweep),
+        *(*lane.strides, *step.strides, *(sweep * stride for stride in along.strides)),
         *(number for dimension in grid for number in (dimension.tiles, *dimension.moves)),
     ]
     order = tuple(axis for walk in sliced for axis in walk.axes)
