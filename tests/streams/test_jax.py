@@ -148,3 +148,14 @@ def test_sharded_batches_give_the_global_answer(padded, kind):
         state = step(state, *batch)
     assert len(traces) == 1
     check(state)
+
+
+@four_devices
+def test_sharded_samples_are_resampled(backend, rng):
+    t, p = (backend.stored(x) for x in rng.normal(size=(2, 16)))
+    sharded = jax.device_put((t, p), NamedSharding(jax.make_mesh((4,), ("rows",)), P("rows")))
+    found, expected = (
+        xpm.bootstrap(*pair, {"median": "median_absolute_error"}, resamples=39)["median"]
+        for pair in (sharded, (t, p))
+    )
+    assert jax.device_get(dict(found)) == pytest.approx(expected, rel=backend.tolerance())
