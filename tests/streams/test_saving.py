@@ -186,6 +186,18 @@ def test_an_edited_formula_refuses_its_old_state(function, options):
         made(3).load_state_dict(made(2).state_dict())
 
 
+def test_a_formula_with_another_table_is_another_formula():
+    def made(*costs):
+        table = np.array(costs)
+        return started(xpm.mean_metric(lambda xp, t, p: np.interp(p - t, [0, 1], table)))
+
+    made(0, 2).load_state_dict(made(0, 2).state_dict())
+    with pytest.raises(ValueError, match="a formula has changed"):
+        made(0, 3).load_state_dict(made(0, 2).state_dict())
+    with pytest.raises(ValueError, match="cannot merge"):
+        made(0, 3).merge(made(0, 2))
+
+
 @pytest.mark.parametrize("options", [{}, {"average_over": 0}], ids=str)
 def test_a_built_in_formula_may_be_spelled_anew(monkeypatch, options):
     def respelled(y_true, y_pred):

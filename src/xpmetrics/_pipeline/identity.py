@@ -14,6 +14,9 @@ from .._formula import graph
 from .._formula.graph import Node
 from .request import Request
 
+# Globals that count as part of a function. A list or dict is as likely to be its log or cache.
+_CONSTANTS = (str, int, float, tuple, np.number, np.ndarray)
+
 
 def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
@@ -56,6 +59,8 @@ def _content(value: Any, within: tuple[Any, ...] = ()) -> Any:
     value = value.item() if isinstance(value, np.number | np.bool_) else value
     if value is None or isinstance(value, str | int | float):
         return value
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return [value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
     if any(value is outer for outer in within):
         return "itself"
     if isinstance(value, FunctionType):
@@ -64,7 +69,7 @@ def _content(value: Any, within: tuple[Any, ...] = ()) -> Any:
         read = map(value.__globals__.get, _global_names(value.__code__))
         parts: list[Any] = [value.__code__, value.__defaults__, value.__kwdefaults__]
         parts += [cell.cell_contents for cell in value.__closure__ or ()]
-        parts += [each for each in read if isinstance(each, str | int | float | tuple | np.number)]
+        parts += [each for each in read if isinstance(each, _CONSTANTS)]
     elif isinstance(value, partial):
         parts = [value.func, value.args, value.keywords]
     elif isinstance(value, dict):
