@@ -8,6 +8,7 @@ import pytest
 
 import xpmetrics as xpm
 from tests.support.reference import GENERAL
+from xpmetrics._backends import backend_of
 
 pytestmark = pytest.mark.backends("torch", "cupy", "jax-gpu", "jax-gpu-x64")
 
@@ -92,7 +93,7 @@ def test_on_a_gpu(backend, engine, case):
 
 @pytest.mark.backends("torch", gpu=False)
 @pytest.mark.parametrize("case", [*STREAMS, *WHOLE])
-def test_on_the_meta_device(backend, case):
+def test_on_the_meta_device(backend, case, monkeypatch):
     from torch.utils._python_dispatch import TorchDispatchMode
     from torch.utils._pytree import tree_leaves
 
@@ -108,6 +109,8 @@ def test_on_the_meta_device(backend, case):
     def described(scores):
         return {name: (score.shape, score.dtype) for name, score in scores.items()}
 
+    # It must take the branches that a CUDA tensor would.
+    monkeypatch.setattr(backend_of(backend.torch.ones(1, device="meta")), "fused_engine", "cuda")
     run = job(backend, case, lambda array: array.to("meta"))
     scores = run()
     assert all(score.is_meta for score in scores.values())
@@ -119,7 +122,6 @@ def test_on_the_meta_device(backend, case):
 @pytest.mark.backends("torch", gpu=False)
 @pytest.mark.needs("cuda")
 def test_an_update_is_its_two_launches_and_no_other_work(backend, monkeypatch):
-    from xpmetrics._backends import backend_of
     from xpmetrics._engines.cuda import summaries
 
     torch, launched = backend.torch, []

@@ -8,7 +8,9 @@ from skimage import color, data
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 import xpmetrics as xpm
+from tests.support.memory import peak_bytes
 from tests.vision import eager, reference
+from xpmetrics._backends import backend_of
 
 pytestmark = pytest.mark.needs("skimage")
 
@@ -169,8 +171,6 @@ HARD = {
 @pytest.mark.parametrize("name", HARD)
 def test_ssim_does_not_cancel_or_overflow(backend, engine, name, rng):
     change, dtype, data_range = HARD[name]
-    if name == "far step" and backend.gpu and engine == "portable":
-        change = HARD["step"][0]  # Its documented limit.
     if not backend.supports(dtype):  # The values that this device can hold must score right too.
         dtype = "float32"
     true = rng.random((24, 30))
@@ -179,6 +179,18 @@ def test_ssim_does_not_cancel_or_overflow(backend, engine, name, rng):
     expected = reference.ssim(*stored, np.ones(true.shape, bool), data_range=data_range)
     score = xpm.ssim(*(backend.asarray(x, dtype) for x in pair), data_range=data_range)
     assert_ssim(backend, score, expected, "float64" if dtype == "float64" else "float32")
+
+
+@pytest.mark.parametrize("low", [0, 100_000.1])
+@pytest.mark.backends("numpy", "strict")
+def test_ms_ssim_keeps_its_digits_at_an_offset(backend, rng, low):
+    true = rng.random((1, 48, 50)) / 3
+    pair = [x + 1e5 for x in (true, 0.8 * true + rng.normal(0, 0.05, true.shape))]
+    stored = [backend.stored(x, "float32") - low for x in pair]
+    expected = reference.ms_ssim(*stored, np.ones((48, 50), bool), data_range=1, window_size=3)
+    pair = [backend.asarray(x[0], "float32") for x in pair]
+    score = xpm.ms_ssim(*pair, data_range=(low, low + 1), window_size=3)
+    assert_ssim(backend, score, expected, "float32")
 
 
 @pytest.mark.backends("torch")
@@ -219,6 +231,23 @@ def test_a_batch_too_large_to_measure_at_once(rng):
     true, pred = rng.integers(0, 256, (2, 2, 2, 700, 800), np.uint8)
     scores = xpm.ssim(true, pred, layout="NTHW", reduction="none")
     assert scores.tolist() == [[*map(xpm.ssim, *clip)] for clip in zip(true, pred, strict=True)]
+
+
+@pytest.mark.parametrize("metric", [xpm.ms_ssim, xpm.edge_error_share])
+def test_memory_follows_one_channel_of_one_image(metric, rng):
+    true, pred = rng.integers(0, 256, (2, 2, 720, 1280, 6), np.uint8)
+    metric(true[:1, :176], pred[:1, :176], layout="NHWC")  # It may load a compiler.
+    assert peak_bytes(lambda: metric(true, pred, layout="NHWC")) < 40e6
+
+
+@eager
+def test_edges_are_the_same_in_bands_of_rows(backend, rng, monkeypatch):
+    true, pred = rng.integers(0, 9, (2, 2, 25, 7)).astype(float)
+    keep = rng.random((25, 7)) < 0.8
+    expected = reference.edge_error_share(true, pred, keep)
+    true, pred, keep = map(backend.asarray, (true, pred, keep))
+    monkeypatch.setattr(type(backend_of(true)), "block_size", lambda *_: 128)
+    backend.assert_close(xpm.edge_error_share(true, pred, mask=keep, layout="CHW"), expected)
 
 
 @pytest.mark.backends("numpy")

@@ -4,9 +4,10 @@ import math
 import operator
 from collections.abc import Sequence
 from functools import partial, reduce
+from itertools import chain
 
 from .._backends import Backend
-from .._backends.base import shifts
+from .._backends.base import shifts, stretch
 from .._formula.graph import Program
 from .._formula.windows import ORIGIN, Moments, Windows, moments, powers
 from .._inputs.batch import Batch
@@ -16,6 +17,9 @@ from .threads import map_in_threads
 
 # A window costs far more than an element-wise term, so a compiler pays off sooner.
 _WORTH_COMPILING = 2**16
+# Moments about one of a window's own pixels lose as many bits as its weight is below 1.
+_LEAST_WEIGHT = 2.0**-30
+_LARGEST_BLOCK = 2**22  # Overlapping tiles of it take about a gigabyte.
 
 
 def window_sums(windows: Windows, batch: Batch) -> Array:
@@ -42,7 +46,7 @@ def window_sums(windows: Windows, batch: Batch) -> Array:
     block = backend.block_size([*batch.operands.values()])
     if block is None:
         return _whole(windows, batch)
-    return _in_blocks(windows, batch, block, backend.runs_blocks_in_threads)
+    return _in_blocks(windows, batch, min(block, _LARGEST_BLOCK), backend.runs_blocks_in_threads)
 
 
 def elements(program: Program, batch: Batch) -> list[Array]:
@@ -75,10 +79,8 @@ def _in_blocks(windows: Windows, batch: Batch, block: int, threaded: bool) -> Ar
 
 def _whole(windows: Windows, batch: Batch) -> Array:
     backend, space = batch.backend, batch.reduced
-    *images, keep = elements(windows.pixels, batch)
-    found = _about_origins(backend, images, keep, windows, space)
-    found = found or _about_middle_taps(backend, images, windows.taps, space)
-    [scores] = windows.score.run(backend.functions, lambda moment: getattr(found, moment.value))
+    true, pred, *rests, keep = elements(windows.pixels, batch)
+    scores = _scores(backend, windows, [true, pred], rests, keep, space)
     if keep is True:
         counts = backend.full(batch.summary_shape, float(math.prod(scores.shape[space[0] :])))
     else:
@@ -90,38 +92,96 @@ def _whole(windows: Windows, batch: Batch) -> Array:
     return backend.xp.stack(backend.xp.broadcast_arrays(backend.sum(scores, len(space)), counts))
 
 
-def _about_origins(
-    backend: Backend, images: Sequence[Array], keep: Array, windows: Windows, space: Axes
-) -> Moments | None:
-    """A fifth of the work of `_about_middle_taps`, or None if one origin cannot serve a plane."""
+def _scores(
+    backend: Backend,
+    windows: Windows,
+    images: Sequence[Array],
+    rests: Sequence[Array],
+    keep: Array,
+    space: Axes,
+) -> Array:
+    """That of every window, by the least work in which its moments do not cancel."""
+    taps, size = windows.taps, len(windows.taps)
 
-    def origin(image: Array) -> Array | None:
-        def extreme(function: Array, neutral: float) -> Array:
-            kept = image if keep is True else backend.where(keep, image, neutral)
-            return function(kept, axis=space, keepdims=True)
+    def scored(found: Moments) -> Array:
+        return windows.score.run(backend.functions, lambda moment: getattr(found, moment.value))[0]
 
-        ends = {"least": extreme(xp.min, math.inf), "greatest": extreme(xp.max, -math.inf)}
-        fits = backend.host_view(ends["greatest"] - ends["least"] <= windows.reach)
-        # A GPU cannot look without a wait, and there a gradient could not afford the other way.
-        if backend.fused_engine == "cuda" or (fits is not None and fits.all()):
-            return ORIGIN.run(backend.functions, lambda end: ends[end.value])[0]
-        return None
+    plain = [*map(backend.detach, images)]
+    if backend.host_view(plain[0]) is not None:  # They are float64, and looking costs no wait.
+        origins = [_origin(backend, image, keep, windows.reach, space) for image in plain]
+        if all(origin is not None for origin in origins):
+            return scored(_about_origins(backend, images, origins, taps, space))
+    elif backend.fused_engine == "cuda" and min(taps) ** len(space) >= _LEAST_WEIGHT:
+        # With a kernel for every operation, the last way would take several times as many.
+        tiles = [_tiled(backend, image, size, space) for image in images]
+        middle = (..., *[slice(size - 1, size)] * len(space))
+        origins = [backend.detach(each[middle]) for each in tiles]
+        within = tuple(axis + len(space) for axis in space)
+        scores = scored(_about_origins(backend, tiles, origins, taps, within))
+        whole = [slice(images[0].shape[axis] - size + 1) for axis in space]
+        return _untiled(backend, scores, space)[(..., *whole)]
+    return scored(_about_middle_taps(backend, images, rests, taps, space))
 
-    if backend.work_name != "float64":
-        return None
+
+def _origin(backend: Backend, image: Array, keep: Array, reach: float, space: Axes) -> Array | None:
+    """One for each plane, or None if the pixels of a plane are too far apart to share one."""
     xp = backend.xp
-    origins = [origin(backend.detach(image)) for image in images]
-    if any(each is None for each in origins):
+
+    def extreme(function: Array, neutral: float) -> Array:
+        kept = image if keep is True else backend.where(keep, image, neutral)
+        return function(kept, axis=space, keepdims=True)
+
+    ends = {"least": extreme(xp.min, math.inf), "greatest": extreme(xp.max, -math.inf)}
+    if not xp.all(ends["greatest"] - ends["least"] <= reach):
         return None
+    return ORIGIN.run(backend.functions, lambda end: ends[end.value])[0]
+
+
+def _about_origins(
+    backend: Backend,
+    images: Sequence[Array],
+    origins: Sequence[Array],
+    taps: tuple[float, ...],
+    space: Axes,
+) -> Moments:
     maps = powers(images[0] - origins[0], images[1] - origins[1])
-    return moments([backend.correlate(each, windows.taps, space) for each in maps], origins)
+    return moments([backend.correlate(each, taps, space) for each in maps], origins)
+
+
+def _tiled(backend: Backend, image: Array, size: int, space: Axes) -> Array:
+    """Overlapping tiles of `size` windows a side, all of which hold their tile's middle pixel.
+
+    The axes of `space` then count the tiles, and new last axes lie within them.
+    """
+    xp = backend.xp
+    for axis in reversed(space):
+        before, length, after = image.shape[:axis], image.shape[axis], image.shape[axis + 1 :]
+        count = length // size + 1
+        padding = backend.full((*before, count * size - length, *after), 0.0)
+        runs = xp.reshape(xp.concat([image, padding], axis=axis), (*before, count, size, *after))
+        following = stretch(stretch(runs, axis, 1, count), axis + 1, size - 1)
+        image = xp.concat([stretch(runs, axis, count - 1), following], axis=axis + 1)
+    axes = range(space[0], image.ndim)
+    return xp.permute_dims(image, (*range(space[0]), *axes[::2], *axes[1::2]))
+
+
+def _untiled(backend: Backend, tiles: Array, space: Axes) -> Array:
+    """Values for the windows of `_tiled`, side by side. The last along each axis may be padding."""
+    pairs = [(axis, axis + len(space)) for axis in space]
+    lengths = [tiles.shape[outer] * tiles.shape[inner] for outer, inner in pairs]
+    paired = backend.xp.permute_dims(tiles, (*range(space[0]), *chain(*pairs)))
+    return backend.xp.reshape(paired, (*tiles.shape[: space[0]], *lengths))
 
 
 def _about_middle_taps(
-    backend: Backend, images: Sequence[Array], taps: tuple[float, ...], space: Axes
+    backend: Backend,
+    images: Sequence[Array],
+    rests: Sequence[Array],
+    taps: tuple[float, ...],
+    space: Axes,
 ) -> Moments:
     """Each pass takes moments about its middle tap, so that no offset or step can cancel."""
-    found: Sequence[Array] = ()
+    found = rests
     for axis in space:
         images, found = backend.once(partial(_centred_pass, taps, axis), images, found)
     return Moments(images[0] + found[0], images[1] + found[1], *found[2:])
@@ -132,7 +192,7 @@ def _centred_pass(
 ) -> tuple[list[Array], Moments]:
     """The middle taps' pixels, and moments whose means are offsets from those.
 
-    `earlier` are such moments from the passes along other axes, if there were any.
+    `earlier` are such moments from the passes along other axes, or else the pixels' rests, if any.
     """
     pixels, offsets, variances = (
         [shifts(each, axis, len(taps)) for each in maps]

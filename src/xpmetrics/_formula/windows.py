@@ -32,6 +32,8 @@ class Windows:
     taps: tuple[float, ...]  # The weights along each axis: symmetric, odd in number, of sum 1.
     # From a batch's operands (graph.READS) to a pixel's truth, its prediction, and whether it is
     # kept. The first two are zero where it is not; the third is graph.TRUE if nothing is masked.
+    # Without float64, which no fused engine lacks, what rounding took from the first two may come
+    # before the third.
     pixels: Program
     score: Program  # From the variables of MOMENTS to one number.
     # How far apart the pixels that share an origin may be before float64 moments spoil the score.

@@ -87,7 +87,7 @@ class _Alignment:
         joints = batch.shape[W]
         if self.root is not None and not -joints <= self.root < joints:
             raise ValueError(f"root={self.root} is not among the {joints} joints; count from 0")
-        found = in_pieces(alone(whole_pixels(batch)), self._measure, blocks=1)
+        found = in_pieces(alone(whole_pixels(batch)), self._measure, least=0)
         shape = tuple(found["distance"].shape)
         return batch._replace(operands=found | weights_and_groups(batch), shape=shape)
 

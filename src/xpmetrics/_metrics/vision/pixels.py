@@ -91,14 +91,14 @@ def per_image(batch: Batch, measure: Callable[[Batch], Arrays]) -> Batch:
     return batch._replace(operands=found | kept, shape=tuple(found["weights"].shape))
 
 
-def in_pieces(images: Batch, measure: Callable[[Batch], Arrays], blocks: int = 32) -> Arrays:
-    """A few blocks of images at a time, so that temporaries do not grow with the batch."""
+def in_pieces(images: Batch, measure: Callable[[Batch], Arrays], least: int = 2**22) -> Arrays:
+    """`least` elements at a time, or a block if that is more, so that temporaries stay small."""
     block = images.backend.block_size([*images.operands.values()])
     axis = next((axis for axis in images.sliced if images.shape[axis] > 1), None)
-    if block is None or axis is None or images.size <= blocks * block:
+    if block is None or axis is None or images.size <= max(least, block):
         return measure(images)
-    pieces = images.in_blocks(axis, blocks * block)
-    return joined(images.backend, [in_pieces(piece, measure, blocks) for piece in pieces], axis)
+    pieces = images.in_blocks(axis, max(least, block))
+    return joined(images.backend, [in_pieces(piece, measure, least) for piece in pieces], axis)
 
 
 def joined(backend: Backend, parts: Sequence[Arrays], axis: int) -> Arrays:

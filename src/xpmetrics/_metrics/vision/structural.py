@@ -1,8 +1,9 @@
 """Structural similarity, at one scale and at five."""
 
+import ctypes
 import math
 import operator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache, reduce
 from typing import Unpack
 
@@ -11,6 +12,7 @@ from ..._engines.groups import spread
 from ..._engines.windows import elements, window_sums
 from ..._formula import symbolic as xp
 from ..._formula.graph import Program
+from ..._formula.pairs import exact_sum
 from ..._formula.statistics import mean
 from ..._formula.windows import MOMENTS, Windows
 from ..._inputs.batch import Batch
@@ -20,9 +22,10 @@ from ..._pipeline.calls import metric
 from ..._pipeline.definition import recipe
 from ..._typing import Array, ArrayLike, Arrays
 from .fidelity import Conversion
-from .pixels import SIDES, joined, masked, per_image, split_channels
+from .pixels import SIDES, in_pieces, joined, masked, per_image, split_channels
 
 _SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
+_PARTS = (*SIDES, "y_true rest", "y_pred rest")
 
 
 class CropOptions(ReducedOptions, total=False):
@@ -60,19 +63,23 @@ class _Similarity:
         return per_image(split_channels(batch) if self.conversion.luma else batch, self._measure)
 
     def _measure(self, images: Batch) -> Arrays:
-        backend, settings, found = images.backend, self, {}
-        images = images._replace(reduced=space_of(images, self.layout))
+        planes = images._replace(reduced=space_of(images, self.layout))
+        if self.scales == 1:  # It makes no copies, and is quickest on all channels at once.
+            return self._at_each_scale(planes)
+        return in_pieces(planes, self._at_each_scale)
+
+    def _at_each_scale(self, planes: Batch) -> Arrays:
+        backend, found = planes.backend, {}
+        pixels = _converted(self.conversion, tuple(planes.operands), backend.work_name)
         for scale in range(self.scales):
-            is_last = scale == self.scales - 1
-            windows = _windows(settings, tuple(images.operands), len(images.reduced), is_last)
-            sums = window_sums(windows, images)
-            total, count = (spread(images, sums[row, ...]) for row in range(2))
+            if scale:
+                planes = _halved(pixels, planes)
+                pixels = _as_stored(tuple(planes.operands))
+            windows = _windows(self, pixels, len(planes.reduced), scale == self.scales - 1)
+            sums = window_sums(windows, planes)
+            total, count = (spread(planes, sums[row, ...]) for row in range(2))
             found[f"scale {scale}"] = total / backend.where(count > 0, count, 1.0)
             found["weights"] = backend.where(count > 0, found.get("weights", count), 0.0)
-            if not is_last:
-                images = _halved(_pixels(settings.conversion, tuple(images.operands)), images)
-                converted = Conversion(*_scaled_range(settings.conversion), False, False)
-                settings = replace(self, conversion=converted)
         return found
 
 
@@ -81,56 +88,73 @@ def _unit(conversion: Conversion) -> float:
     return 2.0 ** (-16 * int(math.log2(conversion.scored_range[1]) / 16))
 
 
-def _scaled_range(conversion: Conversion) -> tuple[float, float]:
-    low, width = conversion.scored_range
-    return low * _unit(conversion), width * _unit(conversion)
+@lru_cache(maxsize=256)
+def _converted(conversion: Conversion, names: tuple[str, ...], work: str) -> Program:
+    """`Windows.pixels` of the inputs: how many units each pixel is above black."""
+    unit = _unit(conversion)
+    pixels, black = [x * unit for x in conversion.pixels()], conversion.scored_range[0] * unit
+    if work == "float64" or not black:
+        return masked(names, *((pixel - black).node for pixel in pixels))
+    rounded = ctypes.c_float(black).value
+    highs, lows = zip(*(exact_sum(pixel, xp.asarray(-rounded)) for pixel in pixels), strict=True)
+    return masked(names, *(x.node for x in (*highs, *(low + (rounded - black) for low in lows))))
+
+
+def _as_stored(names: tuple[str, ...]) -> Program:
+    """`Windows.pixels` of the result of `_halved`."""
+    return masked(names, *(xp.operand(name).node for name in _PARTS if name in names))
 
 
 @lru_cache(maxsize=256)
-def _pixels(conversion: Conversion, names: tuple[str, ...]) -> Program:
-    return masked(names, *((pixel * _unit(conversion)).node for pixel in conversion.pixels()))
-
-
-@lru_cache(maxsize=256)
-def _windows(ssim: _Similarity, names: tuple[str, ...], dimensions: int, in_full: bool) -> Windows:
-    black, peak = _scaled_range(ssim.conversion)
+def _windows(ssim: _Similarity, pixels: Program, dimensions: int, in_full: bool) -> Windows:
+    peak = ssim.conversion.scored_range[1] * _unit(ssim.conversion)
     c1, c2 = (ssim.k1 * peak) ** 2, (ssim.k2 * peak) ** 2
     if ssim.sample_covariance:  # The same as raising every variance.
         c2 *= 1 - 1 / len(ssim.taps) ** dimensions
     # Both factors of the published formula, as 1 less a ratio, so that equal images score 1.
     score = 1 - MOMENTS.error_variance / (MOMENTS.summed_variance + c2)
     if in_full:
-        true, pred = MOMENTS.true_mean - black, MOMENTS.pred_mean - black
+        true, pred = MOMENTS.true_mean, MOMENTS.pred_mean
         score = score * (1 - xp.square(pred - true) / (xp.square(true) + xp.square(pred) + c1))
     reach = 2**15 * math.sqrt(c2)  # A rounding of its square is 2e-7 of c2.
-    return Windows(ssim.taps, _pixels(ssim.conversion, names), xp.program(score), reach)
+    return Windows(ssim.taps, pixels, xp.program(score), reach)
 
 
-def _halved(pixels: Program, images: Batch) -> Batch:
+def _halved(pixels: Program, planes: Batch) -> Batch:
     """The means of whole cells of two pixels a side, masked if any of those pixels is."""
-    backend, shape = images.backend, list(images.shape)
-    for axis in images.reduced:
+    backend, shape = planes.backend, list(planes.shape)
+    for axis in planes.reduced:
         shape[axis] //= 2
 
-    def cells(array: Array, join: Array) -> Array:
-        for axis in (axis for axis in images.reduced if array.shape[axis] > 1):
-            end = array.shape[axis] // 2 * 2
-            array = join(stretch(array, axis, 0, end, 2), stretch(array, axis, 1, end, 2))
-        return array
+    def alternate(array: Array, axis: int) -> list[Array]:
+        if array.shape[axis] == 1:  # A mask that broadcasts.
+            return [array, array]
+        return [stretch(array, axis, start, 2 * shape[axis], 2) for start in range(2)]
+
+    def summed(parts: list[Array], axis: int) -> list[Array]:
+        if backend.work_name == "float64":
+            return [operator.add(*alternate(part, axis)) for part in parts]
+        # In float32, the rounding of a mean at a large offset is as large as the texture.
+        rests = [operator.add(*alternate(rest, axis)) for rest in parts[2:]] or [0.0, 0.0]
+        true, pred = (exact_sum(*alternate(part, axis)) for part in parts[:2])
+        return [true.high, pred.high, true.low + rests[0], pred.low + rests[1]]
 
     def halve(piece: Batch) -> Arrays:
-        *sides, keep = elements(pixels, piece)
-        means = [cells(side, operator.add) / 2 ** len(images.reduced) for side in sides]
-        operands = dict(zip(SIDES, means, strict=True))
+        *parts, keep = elements(pixels, piece)
+        for axis in planes.reduced:
+            parts = summed(parts, axis)
+            keep = keep is True or operator.and_(*alternate(keep, axis))
+        means = [part / 2 ** len(planes.reduced) for part in parts]
+        operands = dict(zip(_PARTS, means, strict=False))
         if keep is not True:
-            operands["mask"] = backend.xp.broadcast_to(cells(keep, operator.and_), means[0].shape)
+            operands["mask"] = backend.xp.broadcast_to(keep, means[0].shape)
         return operands
 
-    axis = images.reduced[0]
-    block = backend.block_size([*images.operands.values()])
-    rows = max(1, block * shape[axis] // images.size) if block and images.size else shape[axis]
-    pieces = [*map(halve, images.part(axis, 0, 2 * shape[axis]).split(axis, 2 * rows))]
-    return images._replace(operands=joined(backend, pieces, axis), shape=tuple(shape))
+    axis = planes.reduced[0]
+    block = backend.block_size([*planes.operands.values()])
+    rows = max(1, block * shape[axis] // planes.size) if block and planes.size else shape[axis]
+    pieces = [*map(halve, planes.part(axis, 0, 2 * shape[axis]).split(axis, 2 * rows))]
+    return planes._replace(operands=joined(backend, pieces, axis), shape=tuple(shape))
 
 
 def _taps(window: str, size: int, sigma: float) -> tuple[float, ...]:

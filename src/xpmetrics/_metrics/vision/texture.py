@@ -11,7 +11,7 @@ from ..._formula import symbolic as xp
 from ..._formula.statistics import WEIGHT, mean, total
 from ..._formula.terms import HIDDEN
 from ..._inputs.batch import Batch
-from ..._inputs.images import WITHIN_IMAGE, C, ImageOptions, Images, ReducedOptions
+from ..._inputs.images import WITHIN_IMAGE, C, H, ImageOptions, Images, ReducedOptions
 from ..._inputs.options import check_choice, check_fraction
 from ..._pipeline.calls import metric
 from ..._pipeline.definition import recipe
@@ -86,6 +86,7 @@ _EDGES = {
     "weights": WEIGHT,
 }
 _EDGE_SCORER = Scorer([*_EDGES.values()], empty=[0] * len(_EDGES))
+_LEAST_ROWS = 8  # A thinner band would mostly repeat its neighbours' work.
 
 
 def _squared_slope(backend: Backend, image: Array, keep: Array, axis: int) -> Array:
@@ -108,13 +109,25 @@ def _strength(images: Batch) -> Array:
     """The squared length of the truth's gradient, over all channels."""
     backend = images.backend
     strength = backend.full((*images.shape[:C], 1, *images.shape[C + 1 :]), 0.0)
-    is_eager = backend.block_size([*images.operands.values()]) is not None
-    for channels in images.split(images.reduced[0], 1) if is_eager else [images]:
-        true, keep = kept_values(channels, TRUE)
-        for axis in (axis for axis in images.reduced[1:] if images.shape[axis] > 1):
-            slopes = _squared_slope(backend, backend.detach(true), keep, axis)
-            strength = strength + backend.xp.sum(slopes, axis=C, keepdims=True)
+    true, keep = kept_values(images, TRUE)
+    for axis in (axis for axis in images.reduced[1:] if images.shape[axis] > 1):
+        slopes = _squared_slope(backend, backend.detach(true), keep, axis)
+        strength = strength + backend.xp.sum(slopes, axis=C, keepdims=True)
     return strength
+
+
+def _strength_in_bands(images: Batch) -> Array:
+    """A block of rows at a time, each beside the two rows that its slopes reach."""
+    block = images.backend.block_size([*images.operands.values()])
+    if block is None or images.size <= block:
+        return _strength(images)
+    axis, height, bands = images.reduced[H], images.shape[H], []
+    rows = max(_LEAST_ROWS, height * block // images.size)
+    for top in range(0, height, rows):
+        start, bottom = max(top - 1, 0), min(top + rows, height)
+        band = _strength(images.part(axis, start, min(bottom + 1, height)))
+        bands.append(stretch(band, axis, top - start, bottom - start))
+    return images.backend.xp.concat(bands, axis=axis)
 
 
 @dataclass(frozen=True)
@@ -126,7 +139,7 @@ class _Edges:
 
     def _measure(self, images: Batch) -> Arrays:
         # Computed again, it could round differently and no longer tie with its own quantile.
-        strength = images.backend.once(lambda: _strength(images))
+        strength = images.backend.once(lambda: _strength_in_bands(images))
         [keep] = kept_values(images)
         shape = (*images.shape[:C], keep.shape[C], *images.shape[C + 1 :])
         pixels = images._replace(operands={"strength": strength, "mask": keep}, shape=shape)
