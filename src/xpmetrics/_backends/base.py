@@ -192,7 +192,7 @@ class Backend:
         return self.take_along_rows(array, self.argsort(order, stable=False))
 
     def scatter(self, kind: str, array: Array, cells: Array, count: int) -> Array:
-        """The "sum" or "max" of the elements in each of `count` cells. Later cells are dropped."""
+        """The "sum" or "max" of the elements in each of `count` cells."""
         raise NotImplementedError
 
     def running_sum(self, array: Array) -> Array:

@@ -21,6 +21,7 @@ class NumPyBackend(Backend):
     fused_engine = "compiled"
     runs_blocks_in_threads = True
     branches_freely = True
+    prefers_scatter = True
 
     def block_size(self, arrays: Sequence[Array]) -> int:
         return _BLOCK
@@ -74,6 +75,14 @@ class NumPyBackend(Backend):
     def unsort(self, array: Array, order: Array) -> Array:
         result = np.empty_like(array)
         np.put_along_axis(result, order, array, -1)
+        return result
+
+    def scatter(self, kind: str, array: Array, cells: Array, count: int) -> Array:
+        combine, neutral = (np.add, 0.0) if kind == "sum" else (np.maximum, -np.inf)
+        result = np.full((*array.shape[:-1], count), neutral)
+        if result.size > count:  # `at` is fast only along a single axis.
+            cells = (np.arange(0, result.size, count)[:, None] + cells).reshape(-1)
+        combine.at(result.reshape(-1), cells, array.reshape(-1))
         return result
 
     def running_sum(self, array: Array) -> Array:

@@ -12,9 +12,12 @@ from .._typing import Array
 _NEUTRAL = {"sum": 0.0, "max": -math.inf}
 _NARROWEST_ROW = 8
 _RUN, _MOST_CELLS_PER_ELEMENT = 512, 16
+_FLOAT64_RUN = 2**11
 
 
-def segments(backend: Backend, ids: Array, count: int) -> "_Tree | _Runs":
+def segments(backend: Backend, ids: Array, count: int) -> "_Tree | _Runs | _Dealt":
+    if backend.prefers_scatter and backend.branches_freely:
+        return _Dealt(backend, ids, count)
     size = ids.shape[0]
     runs = -(-size // _RUN)
     fits = runs * count <= min(count + _MOST_CELLS_PER_ELEMENT * size, 2**30)
@@ -23,6 +26,33 @@ def segments(backend: Backend, ids: Array, count: int) -> "_Tree | _Runs":
         if backend.prefers_scatter and fits
         else _Tree(backend, ids, count)
     )
+
+
+class _Dealt:
+    """Counts the groups, and scatters each to one cell, or if it is long deals it over several."""
+
+    def __init__(self, backend: Backend, ids: Array, count: int) -> None:
+        self.backend, self.count, xp, size = backend, count, backend.xp, ids.shape[0]
+        self.cells, self.hands = xp.minimum(ids, count), -(-size // _FLOAT64_RUN)
+        lengths = backend.scatter("sum", backend.full((size,), 1.0), self.cells, count + 1)
+        is_long = lengths > _FLOAT64_RUN
+        ranks = backend.running_sum(xp.astype(is_long, backend.index_dtype))
+        self.long_groups = int(ranks[-1])
+        if self.long_groups:  # Their cells follow those of the others.
+            groups, ranks = backend.arange(count + 1), ranks[:-1]
+            self.places = xp.where(is_long, count + 1 + ranks, groups)[:count]
+            firsts = xp.where(is_long, count + 1 + ranks * self.hands, groups)
+            hands = xp.tile(backend.arange(self.hands), (_FLOAT64_RUN,))[:size]
+            self.cells = xp.take(firsts, self.cells) + xp.take(is_long, self.cells) * hands
+
+    def reduce(self, array: Array, kind: str) -> Array:
+        backend, short = self.backend, self.count + 1
+        cells = backend.scatter(kind, array, self.cells, short + self.long_groups * self.hands)
+        if not self.long_groups:
+            return cells[..., : self.count]
+        dealt = backend.xp.reshape(cells[..., short:], (*array.shape[:-1], -1, self.hands))
+        joined = [cells[..., :short], getattr(backend, kind)(dealt, 1)]
+        return backend.take(backend.xp.concat(joined, axis=-1), self.places)
 
 
 class _Runs:
@@ -34,9 +64,9 @@ class _Runs:
 
     def reduce(self, array: Array, kind: str) -> Array:
         """Each group's "sum" or "max"."""
-        cells = self.backend.scatter(kind, array, self.cells, self.count * self.runs)
-        shape = (*array.shape[:-1], self.count, self.runs)
-        return getattr(self.backend, kind)(self.backend.xp.reshape(cells, shape), 1)
+        cells = self.backend.scatter(kind, array, self.cells, (self.count + 1) * self.runs)
+        cells = self.backend.xp.reshape(cells, (*array.shape[:-1], self.count + 1, self.runs))
+        return getattr(self.backend, kind)(cells, 1)[..., : self.count]
 
 
 class _Tree:
