@@ -159,3 +159,24 @@ def test_sharded_samples_are_resampled(backend, rng):
         for pair in (sharded, (t, p))
     )
     assert jax.device_get(dict(found)) == pytest.approx(expected, rel=backend.tolerance())
+
+
+@four_devices
+@pytest.mark.parametrize(
+    ("metric", "options", "spec"),
+    [
+        ("r2", {"axis": 0}, P("devices")),
+        ("r2", {"axis": 0}, P(None, "devices")),
+        ("rmse", {}, P(None, "devices")),
+        ("fid", {}, P("devices")),
+    ],
+    ids=str,
+)
+def test_any_axis_may_be_explicitly_sharded(backend, rng, metric, options, spec):
+    t, p = (backend.stored(x) for x in rng.normal(size=(2, 16, 4)))
+    sharded = jax.device_put((t, p), NamedSharding(jax.make_mesh((4,), ("devices",)), spec))
+    accumulator = xpm.Accumulator(metric, **options)
+    accumulator.update(*sharded)
+    expected, tolerance = xpm.evaluate(t, p, metric, **options)[metric], backend.tolerance()
+    for scores in (xpm.evaluate(*sharded, metric, **options), accumulator.compute()):
+        np.testing.assert_allclose(scores[metric], expected, tolerance, tolerance)

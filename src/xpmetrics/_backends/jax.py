@@ -119,6 +119,17 @@ class JaxBackend(Backend):
         has_nan = jnp.any(self._flatten(jnp.isnan(array), axes), axis=-1)
         return jnp.where(has_nan, jnp.nan, super().max(array, axes))
 
+    def pick(self, array: Array, axes: int) -> Array:
+        # An explicitly sharded axis cannot be indexed.
+        is_sharded = any(jax.typeof(array).sharding.spec)
+        return super().max(array, axes) if is_sharded else super().pick(array, axes)
+
+    def _flatten(self, array: Array, axes: int) -> Array:
+        # Of the axes that are joined, only the first may be explicitly sharded.
+        if any(tuple(jax.typeof(array).sharding.spec)[array.ndim - axes + 1 :]):
+            array = self.gathered({"array": array})["array"]
+        return super()._flatten(array, axes)
+
     def once(self, function: Callable[..., Result], *trees: Any) -> Result:
         barrier: Callable[[Any], Result] = jax.lax.optimization_barrier
         if jax.default_backend() != "cpu":
@@ -128,6 +139,7 @@ class JaxBackend(Backend):
         return result
 
     def matmul(self, first: Array, second: Array) -> Array:
+        first, second = self.gathered({"first": first, "second": second}).values()
         return jnp.matmul(first, second, precision="highest")
 
     def abs(self, array: Array) -> Array:
