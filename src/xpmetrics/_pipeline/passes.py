@@ -69,9 +69,9 @@ class Pass(ABC):
     @abstractmethod
     def compute(self, backend: Backend, state: Arrays) -> list[Array]: ...
 
-    def meaning(self, key: str) -> list[Node]:
-        """The formulas that decide what a state's array means. A saved state records them."""
-        return [self.reading.keep, *(output.score.node for output in self.outputs)]
+    @abstractmethod
+    def reduction_of(self, key: str) -> Reduction:
+        """The statistics in a state's array. A saved state records their kinds."""
 
     def pair_axis(self, key: str) -> int | None:
         """The axis of a state's array that holds a high and a low part, if one does."""
@@ -138,10 +138,6 @@ class StatisticsPass(Pass):
             return self.scorer.finished(backend, state[key])
         slices = self.scorer.slices(backend, state[key], tuple(map(int, averaged)), {})
         return self.scorer.average.score(slices)
-
-    def meaning(self, key: str) -> list[Node]:
-        rows = [*dict.fromkeys(self.reduction_of(key).rows), self.scorer.reduction.keep]
-        return rows + super().meaning(key) if key.endswith("scores") else rows
 
     def reduction_of(self, key: str) -> Reduction:
         return (self.scorer.average if key.endswith("scores") else self.scorer).reduction

@@ -8,13 +8,11 @@ import json
 import math
 import zlib
 from collections.abc import Iterable, Mapping
-from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._backends import NUMPY, backend_of
-from .._formula.statistics import KINDS
 from .._pipeline.definition import BUILT_IN
 from .._pipeline.identity import described_formulas, described_metrics
 from .._pipeline.plan import Plan
@@ -98,7 +96,7 @@ def _custom_formulas(plan: Plan) -> dict[str, str]:
 
 def _holds(plan: Plan, key: str) -> list[str]:
     """The kinds of an array's statistics, in order."""
-    return [*takewhile(KINDS.__contains__, (node.op for node in plan.owner(key).meaning(key)))]
+    return [row.op for row in dict.fromkeys(plan.owner(key).reduction_of(key).rows)]
 
 
 def _checksum(array: Array) -> int:

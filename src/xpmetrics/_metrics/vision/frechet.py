@@ -14,8 +14,7 @@ from ... import _engines
 from ..._backends import Backend
 from ..._engines.summaries import added, merge
 from ..._formula import symbolic as xp
-from ..._formula.graph import Node
-from ..._formula.reduction import reduction_for
+from ..._formula.reduction import Reduction, reduction_for
 from ..._formula.statistics import variance
 from ..._inputs.batch import Batch
 from ..._inputs.features import FeatureOptions, FeatureSets
@@ -181,8 +180,8 @@ class _FrechetPass(Pass):
         sets = (_fit_moments(backend, side) for side in self._unpacked(state[self._key]))
         return [_distance(backend, *sets)] * len(self.outputs)
 
-    def meaning(self, key: str) -> list[Node]:
-        return [*_COLUMNS.rows, _DEVIATION.node]
+    def reduction_of(self, key: str) -> Reduction:
+        return _COLUMNS
 
     @property
     def _key(self) -> str:
