@@ -23,7 +23,7 @@ REFUSED = [
     ("psnr", GREY, {"luma": True}, "luma needs the 3 channels"),
     ("psnr", GREY, {"quantize": "no"}, "quantize must be one of"),
     ("psnr", GREY, {"reduction": "sum"}, "reduction must be one of"),
-    ("psnr", RGB, {**HWC, "mask": GREY[:5]}, r"mask has shape \(5, 12\)"),
+    ("psnr", RGB, {**HWC, "mask": GREY[:5]}, r"mask .* \(5, 12\) .* \(12, 12, 3\).* \(12, 12\)"),
     ("psnr", RGB, {"layout": "HWN", "sample_weight": [1] * 12}, r"needs shape \(3,\)"),
     ("psnr", RGB, {**HWC, "luma": True, "group_ids": RGB, "num_groups": 2}, "id for each channel"),
     ("ssim", RGB, {"layout": "CHW"}, r"size \(12, 3\).* at least 11.* layout='CHW'"),
@@ -50,6 +50,7 @@ REFUSED = [
     ("lpips", [], NCHW, "y_true must be a list"),
     ("lpips", MAPS, {}, "has no C"),
     ("lpips", [MAPS[0], MAPS[1][:1]], NCHW, "same images"),
+    ("lpips", MAPS, {**NCHW, "mask": [MAPS[0]] * 2}, "in layer 1, mask has shape"),
     ("lpips", MAPS, {**NCHW, "channel_weights": [[1] * 4]}, "channel_weights has 1 of 2 layers"),
     ("lpips", MAPS, {**NCHW, "channel_weights": [[1] * 4] * 2}, r"weights\[1\] .* 5 channels"),
 ]

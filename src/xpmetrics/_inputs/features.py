@@ -59,7 +59,10 @@ class Layers(Images):
             )
         if "group_ids" in arrays and arrays["group_ids"].ndim > 1:
             raise ValueError("group_ids must hold one id per image, since layers differ in size")
-        batch = super().arrange(backend, arrays)
+        try:
+            batch = super().arrange(backend, arrays)
+        except ValueError as error:
+            raise ValueError(f"in layer {index}, {error}") from None
         if (weights := arrays.get("channel_weights")) is not None:
             channels = batch.shape[C]
             if [n for n in weights.shape if n != 1] != [channels] * (channels != 1):

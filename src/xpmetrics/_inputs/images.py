@@ -89,7 +89,12 @@ class Samples(Family):
         def like_mask(name: str, array: Array) -> Array:
             if "C" in letters and array.ndim == len(given) - 1:
                 at = letters.index("C")
-                broadcastable(name, array, given[:at] + given[at + 1 :])
+                pixels = given[:at] + given[at + 1 :]
+                if any(n not in (1, m) for n, m in zip(array.shape, pixels, strict=True)):
+                    raise ValueError(
+                        f"{name} has shape {tuple(array.shape)} but the inputs have shape {given}; "
+                        f"it needs that shape or {pixels}, in which any length may be 1"
+                    )
                 array = backend.xp.expand_dims(array, axis=at)
             return ordered(broadcastable(name, array, given))
 
