@@ -263,6 +263,18 @@ class TestXarray:
         with pytest.raises(ValueError, match="y_pred"):
             xpm.mse(field, field.sortby("lat", ascending=False))
 
+    def test_coordinates_that_are_no_index(self, xr):
+        latitudes = (("y", "x"), [[50.0, 51], [60, np.nan]])
+        grid = xr.DataArray(np.eye(2), {"lat": latitudes, "member": 0}, ("y", "x"))
+        assert_close(xpm.mse(grid, (grid + 2).assign_coords(member=1)), 4)
+        assert_close(xpm.mse(grid, grid + 2, weights=grid[:1]), 4)
+        with pytest.raises(ValueError, match=r"y_pred.*'lat'"):
+            xpm.mse(grid, grid[::-1])
+
+    def test_an_index_outranks_other_coordinates(self, field):
+        issued = [field.assign_coords(issued=("lat", [day, day])) for day in (1, 2)]
+        assert_close(xpm.mse(*issued), 0)
+
     def test_weights_that_broadcast(self, field):
         weights = field.lat.copy(data=[1.0, 0.0]).expand_dims("lon", axis=1)
         assert_close(xpm.mse(field, 2 * field, weights=weights), 2.5)

@@ -17,6 +17,7 @@ class AxisLabels(NamedTuple):
     kind: str  # What the container calls them.
     values: Any  # None where the axis has a name and no labels.
     dimension: Any = None
+    coordinates: tuple[Any, ...] = ()  # What locates points that have no index, as stations do.
 
 
 class Contents(NamedTuple):
@@ -49,12 +50,7 @@ def unwrap(name: str, value: ArrayLike) -> Contents:
         missing = value.is_null().to_numpy() if value.has_nulls() else None
         return Contents(_without_nulls(value).to_numpy(), missing=missing)
     if _is(value, "xarray", "DataArray", "Variable"):
-        indexes = getattr(value, "indexes", {})
-        labels = {
-            axis: AxisLabels("coordinates", indexes.get(dimension), dimension)
-            for axis, dimension in enumerate(value.dims)
-        }
-        return unwrap(name, value.data)._replace(labels=labels)
+        return unwrap(name, value.data)._replace(labels=_xarray_labels(value))
     if backend_of(value) is not None:
         return Contents(value)
     try:
@@ -92,6 +88,19 @@ def _stacked(value: Any) -> Array:
     if masked and any(issubclass(kind, masked.MaskedArray) for kind in kinds):
         return masked.stack([x if masked.isMaskedArray(x) else _stacked(x) for x in value])
     return np.asarray(value)
+
+
+def _xarray_labels(field: Any) -> dict[int, AxisLabels]:
+    indexes, coords = getattr(field, "indexes", {}), getattr(field, "coords", {})
+    others = [coords[name] for name in coords if name not in indexes]
+    # Comparing chunked coordinates would compute them.
+    others = [c for c in others if c.chunks is None and not any(d in indexes for d in c.dims)]
+    return {
+        axis: AxisLabels(
+            "coordinates", indexes.get(name), name, tuple(c for c in others if name in c.dims)
+        )
+        for axis, name in enumerate(field.dims)
+    }
 
 
 def _from_pandas(name: str, table: Any) -> Contents:

@@ -1,7 +1,7 @@
 """Refusing labelled inputs that would pair the wrong elements if read by position."""
 
 from collections.abc import Mapping
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any
 
 from .containers import AxisLabels, Contents
@@ -24,11 +24,11 @@ def check_labels(contents: Mapping[str, Contents], free_axes: Mapping[str, int])
                 )
             # Lengths that differ either broadcast or are refused with the shapes.
             paired = axis not in free and array.shape[axis] == other_array.shape[other_axis]
-            if paired and not _same(ours, theirs):
+            if paired and (difference := _difference(ours, theirs)):
                 raise ValueError(
                     f"{name} and {other} differ in their {ours.kind} along axis {axis} "
-                    f"({_start(ours.values)} against {_start(theirs.values)}); align them "
-                    "(reindex_like, select), or pass .to_numpy() to pair them by position"
+                    f"({difference}); align them (reindex_like, select), or pass .to_numpy() to "
+                    "pair them by position"
                 )
 
 
@@ -53,12 +53,21 @@ def _mend(
     return "rename one, or pass .to_numpy() to pair them by position"
 
 
-def _same(first: AxisLabels, second: AxisLabels) -> bool:
-    if first.values is None or second.values is None:
-        return True
-    if isinstance(first.values, list) or isinstance(second.values, list):
-        return list(first.values) == list(second.values)
-    return bool(first.values.equals(second.values))
+def _difference(first: AxisLabels, second: AxisLabels) -> str | None:
+    if first.values is not None and second.values is not None:
+        same = _same(first.values, second.values)
+        return None if same else f"{_start(first.values)} against {_start(second.values)}"
+    for ours, theirs in product(first.coordinates, second.coordinates):
+        is_pair = ours.name == theirs.name and ours.shape == theirs.shape
+        if is_pair and not ours.variable.equals(theirs.variable):
+            return f"in {ours.name!r}"
+    return None
+
+
+def _same(first: Any, second: Any) -> bool:
+    if isinstance(first, list) or isinstance(second, list):
+        return list(first) == list(second)
+    return bool(first.equals(second))
 
 
 def _start(values: Any) -> str:
