@@ -176,6 +176,18 @@ def test_gradient_of_an_input_larger_than_a_block(backend, engine, rng):
 
 
 @pytest.mark.backends("torch")
+def test_a_padded_sample_is_no_anomaly(backend, rng):
+    t, p = map(backend.asarray, sample(rng, (2, 5)))
+    mask, metrics = backend.asarray([[True], [False]]), bind_all(backend, GENERAL)
+
+    def loss(p):
+        return sum(xpm.evaluate(t, p, metrics, average_over=0, mask=mask).values())
+
+    with backend.torch.autograd.set_detect_anomaly(True):
+        assert not backend.grad(loss)(p)[1].any()
+
+
+@pytest.mark.backends("torch")
 def test_autocast_and_inference_mode_change_nothing(backend, engine, rng):
     t, p, w = weighted_sample(rng, 40)
     torch = backend.torch

@@ -29,7 +29,7 @@ def _squares(y_true: Symbol, y_pred: Symbol, normalization: str) -> tuple[Symbol
 
 def _correlation(covariation: Symbol, scale: Symbol, y_true: Symbol, y_pred: Symbol) -> Symbol:
     varies = (variance(y_true) > 0) & (variance(y_pred) > 0)
-    value = covariation / scale
+    value = covariation / xp.where(varies, scale, 1)
     # Rounding may step just past 1.
     return xp.where(varies, xp.where(xp.abs(value) > 1, xp.sign(value), value), xp.nan)
 

@@ -26,6 +26,12 @@ def _is_sound(weight: Symbol, negative_weight: Symbol) -> Symbol:
     return (negative_weight <= _NEGLIGIBLE * weight) & (weight < xp.inf)
 
 
+def _without_zero_weight(score: Symbol) -> Symbol:
+    """The score of nothing is dropped, but PyTorch's anomaly detection would stop at its 0 / 0."""
+    divisor = xp.where(WEIGHT > 0, WEIGHT, 1).node
+    return Symbol(graph.rewrite(score.node, {WEIGHT.node: divisor}.get))
+
+
 class Scorer:
     """Scores that share one reading of a batch."""
 
@@ -33,12 +39,13 @@ class Scorer:
         self, scores: Sequence[Symbol], keep: Node = graph.TRUE, empty: Sequence[float] = ()
     ) -> None:
         """`empty` is what each score is when there is nothing to score; NaN by default."""
-        self.scores, self.empty = scores, empty or [math.nan] * len(scores)
+        self.scores = [*map(_without_zero_weight, scores)]
+        self.empty = empty or [math.nan] * len(scores)
         self.reduction = reduction_for(scores, keep)
         sound = _is_sound(WEIGHT, NEGATIVE_WEIGHT)
         self.finish = self.reduction.finish(
             xp.where(sound, xp.where(WEIGHT > 0, score, empty), math.nan)
-            for score, empty in zip(scores, self.empty, strict=True)
+            for score, empty in zip(self.scores, self.empty, strict=True)
         )
 
     @cached_property
