@@ -112,7 +112,7 @@ class Sorted:
             return [self._starts] * 2
         if self._is_whole:  # Known here, and XLA would regroup the sums of constants below.
             shares = (fraction * self._length * (1 + side * _TIE["float64"]) for side in (-1, 1))
-            return [self._starts + int(share) for share in shares]
+            return [self._starts + math.floor(share) for share in shares]
         wanted = self._share(self._weight(self._starts, self._ends), fraction)
         slack = wanted.high * self._tie
         return [self._first_past(Pair(wanted.high, wanted.low + by)) for by in (-slack, slack)]
@@ -130,8 +130,9 @@ class Sorted:
         goal = Pair(goal.high, goal.low + (before.low + mark.low))
         if self._slots is None:
             return self._count(pairs.difference(Pair(high[:, 1:], low[:, 1:]), goal) <= 0)
-        for bit in reversed(range(int(self._length).bit_length())):
-            ahead = xp.minimum(place + 2**bit, self._ends)
+        # Comparing with the length, unlike counting its bits, lets a compiled graph serve others.
+        for step in [2**bit for bit in reversed(range(48)) if 2**bit <= self._length]:
+            ahead = xp.minimum(place + step, self._ends)
             reached = Pair(self._at(high, ahead), self._at(low, ahead))
             place = xp.where(pairs.difference(reached, goal) <= 0, ahead, place)
         return place
