@@ -202,6 +202,20 @@ def test_autocast_changes_nothing(backend, rng):
 
 
 @pytest.mark.backends("torch")
+def test_ssim_is_not_compiled_anew_for_each_size(backend, rng):
+    graphs = []
+
+    def score(true, pred):
+        return xpm.ssim(true, pred, data_range=1, window_size=3)
+
+    compiled = backend.jit(score, compiler=lambda graph, _: graphs.append(graph) or graph)
+    for size in [(12, 15), (18, 21), (24, 15), (15, 27)]:
+        pair = [*map(backend.asarray, rng.random((2, *size)))]
+        assert_ssim(backend, compiled(*pair), float(score(*pair)))
+    assert len(graphs) == 2  # The first size, then any size.
+
+
+@pytest.mark.backends("torch")
 def test_the_filter_has_forward_and_second_derivatives(backend, rng):
     from xpmetrics._backends.torch_windows import correlate
 

@@ -82,7 +82,8 @@ def _whole(windows: Windows, batch: Batch) -> Array:
     true, pred, *rests, keep = elements(windows.pixels, batch)
     scores = _scores(backend, windows, [true, pred], rests, keep, space)
     if keep is True:
-        counts = backend.full(batch.summary_shape, float(math.prod(scores.shape[space[0] :])))
+        # `float` of it would make torch.compile start again for every size of image.
+        counts = backend.full(batch.summary_shape, 1.0 * math.prod(scores.shape[space[0] :]))
     else:
         keep = backend.xp.broadcast_to(keep, (*keep.shape[: space[0]], *batch.shape[space[0] :]))
         for axis in space:
@@ -112,7 +113,7 @@ def _scores(
         if all(origin is not None for origin in origins):
             return scored(_about_origins(backend, images, origins, taps, space))
     elif backend.fused_engine == "cuda" and min(taps) ** len(space) >= _LEAST_WEIGHT:
-        # With a kernel for every operation, the last way would take several times as many.
+        # Here every operation is a launch, and `_about_middle_taps` has several times as many.
         tiles = [_tiled(backend, image, size, space) for image in images]
         middle = (..., *[slice(size - 1, size)] * len(space))
         origins = [backend.detach(each[middle]) for each in tiles]

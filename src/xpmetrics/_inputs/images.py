@@ -195,7 +195,7 @@ class Pictures(Images):
         if self.luma:
             self.check_channels(batch, (3,), "luma needs the 3 channels R, G and B")
         space = space_of(batch, self.layout)
-        if self.crop and min(batch.shape[space[0] :]) <= 2 * self.crop:
+        if self.crop and any(batch.shape[axis] <= 2 * self.crop for axis in space):
             raise ValueError(
                 f"crop={self.crop} leaves nothing of images of size {batch.shape[space[0] :]}; "
                 f"crop less, or check layout={self.layout!r}"

@@ -54,7 +54,8 @@ class _Similarity:
 
     def __call__(self, batch: Batch) -> Batch:
         size = batch.shape[space_of(batch, self.layout)[0] :]
-        if min(size) < (least := len(self.taps) * 2 ** (self.scales - 1)):
+        least = len(self.taps) * 2 ** (self.scales - 1)
+        if any(side < least for side in size):
             raise ValueError(
                 f"images of size {size}, after any crop, are too small: window_size="
                 f"{len(self.taps)} needs sides of at least {least}; use a smaller window, or check "
@@ -150,9 +151,11 @@ def _halved(pixels: Program, planes: Batch) -> Batch:
             operands["mask"] = backend.xp.broadcast_to(keep, means[0].shape)
         return operands
 
-    axis = planes.reduced[0]
     block = backend.block_size([*planes.operands.values()])
-    rows = max(1, block * shape[axis] // planes.size) if block and planes.size else shape[axis]
+    if block is None or planes.size <= block:
+        return planes._replace(operands=halve(planes), shape=tuple(shape))
+    axis = planes.reduced[0]
+    rows = max(1, block * shape[axis] // planes.size)
     pieces = [*map(halve, planes.part(axis, 0, 2 * shape[axis]).split(axis, 2 * rows))]
     return planes._replace(operands=joined(backend, pieces, axis), shape=tuple(shape))
 
