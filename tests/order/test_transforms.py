@@ -22,6 +22,21 @@ def test_jit_as_one_graph(backend, rng):
         assert_scores(backend, score(*map(backend.asarray, (t, p, w))), ORDER, t, p, weights=w)
 
 
+@pytest.mark.backends("torch")
+def test_one_graph_serves_every_length(backend, rng):
+    """With `fullgraph=True`, PyTorch raises once it has compiled eight."""
+
+    def medians(t, p, ids):
+        groups = {"weights": t, "group_ids": ids, "num_groups": 2}
+        return xpm.median_absolute_error(t, p), xpm.median_absolute_error(t, p, **groups)
+
+    compiled = backend.jit(medians)
+    for size in (17, 18, 20, 23):
+        arrays = [*map(backend.asarray, (*sample(rng, (size, 2)), np.arange(size) % 2))]
+        with backend.torch.compiler.set_stance("default" if size < 20 else "fail_on_recompile"):
+            backend.torch.testing.assert_close(compiled(*arrays), medians(*arrays))
+
+
 def test_vmap(backend, rng):
     (t, p), w = sample(rng, (3, 12)), rng.integers(0, 4, (3, 12)) / 2
     scores = backend.vmap(scorer(backend))(*map(backend.asarray, (t, p, w)))

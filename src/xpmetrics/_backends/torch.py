@@ -97,6 +97,10 @@ class TorchBackend(Backend):
     def to_saved(self, array: Array) -> Any:
         return array.to("cpu", copy=True)
 
+    def take_along_rows(self, array: Array, positions: Array) -> Array:
+        # `take_along_dim` makes torch.compile start again for every length.
+        return array.gather(-1, positions)
+
     def cholesky(self, matrix: Array) -> Array | None:
         if not self.has_values(matrix):
             return None

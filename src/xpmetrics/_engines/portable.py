@@ -185,7 +185,8 @@ def summarise(terms: Terms, batch: Batch) -> Array:
     if len(shape) > 1:
         reduced = [axis for axis in memory_order(batch) if axis in batch.reduced]
         if "group_ids" in operands:
-            reduced.sort(key=lambda axis: batch.operands["group_ids"].shape[axis] == 1)
+            # Under torch.compile a comparison of lengths is a symbol, which cannot be sorted.
+            reduced.sort(key=lambda axis: bool(operands["group_ids"].shape[axis] == 1))
         order = (*batch.sliced, *reduced)
         shape = tuple([shape[axis] for axis in order])
         operands = {name: backend.xp.permute_dims(x, order) for name, x in operands.items()}
