@@ -44,6 +44,12 @@ def test_two_negative_weights_do_not_make_a_positive_one(backend, engine):
     backend.assert_close(xpm.mse(t, t + 1, weights=weights, sample_weight=weights), np.nan)
 
 
+def test_nan_in_a_mask_selects_nothing(backend, engine):
+    """Land and sea masks often hold 1 and NaN."""
+    t, p = backend.asarray([0.0, 0.0]), backend.asarray([2.0, 5.0])
+    backend.assert_close(xpm.mse(t, p, mask=backend.asarray([-1.0, np.nan])), 4)
+
+
 def test_a_masked_bad_weight_has_no_effect(backend, engine):
     t, p = backend.asarray([0.0, 0.0, 0.0]), backend.asarray([2.0, 5.0, 5.0])
     weights, mask = backend.asarray([1.0, np.nan, -1.0]), backend.asarray([True, False, False])

@@ -248,7 +248,8 @@ class Backend:
         if op == "operand":
             return self.widen(array)
         if op == "nonzero":
-            return self.cast(array, "bool")
+            is_float = "float" in self.dtype_name(array)
+            return self.xp.abs(array) > 0 if is_float else self.cast(array, "bool")
         fine = array & graph.FINE_BITS
         return self.widen(fine if op == "fine" else array ^ fine)
 

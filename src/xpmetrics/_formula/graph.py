@@ -19,8 +19,8 @@ COMPARISONS = ("less", "less_equal", "equal", "not_equal")
 LOGICAL = ("logical_and", "logical_or", "logical_not")
 ELEMENTWISE = frozenset((*OPERATORS, *FUNCTIONS, *COMPARISONS, *LOGICAL, "where"))
 
-# Leaves that read the operand named by their value: as a float, as a truth value, or as the two
-# parts that a wide integer splits into without rounding (its low FINE_BITS, and the rest).
+# Leaves that read the operand named by their value: as a float; as a truth value, with NaN false;
+# or as the two parts that a wide integer splits into exactly (its low FINE_BITS, and the rest).
 READS = frozenset(("operand", "nonzero", "coarse", "fine"))
 FINE_BITS = 0x7FF
 

@@ -15,9 +15,11 @@ from .reduction import Reduction
 from .symbolic import Symbol
 
 # Operands that mean the same for every metric.
-MASKS = ("mask", "sample_mask", "group_mask")
+MASKS = ("mask", "group_mask")
 HIDDEN = ("y_true.hidden", "y_pred.hidden")
 WEIGHTS = ("weights", "sample_weight")
+# "sample_mask" is a weight that applies later, to the sample's score. Here only its zeros count.
+_MASKING_WEIGHTS = (*WEIGHTS, "sample_mask")
 
 # A pivot is too far from the mean once centring cancels all but this share of the squares.
 _LEAST_SURVIVING_SHARE = 1 / 32
@@ -25,7 +27,8 @@ _LEAST_SURVIVING_SHARE = 1 / 32
 
 def selection(names: Sequence[str], keep: Node = graph.TRUE) -> tuple[Symbol, Symbol]:
     """Which elements the operands `names` select, and their weights, negative ones included."""
-    tests = [xp.leaf("nonzero", name) for name in (*MASKS, *WEIGHTS) if name in names]
+    tests = [xp.leaf("nonzero", name) for name in MASKS if name in names]
+    tests += [xp.operand(name) != 0 for name in _MASKING_WEIGHTS if name in names]
     tests += [~xp.leaf("nonzero", name) for name in HIDDEN if name in names]
     factors = [xp.operand(name) for name in WEIGHTS if name in names]
     weight = reduce(xp.multiply, factors, xp.asarray(1))

@@ -40,7 +40,7 @@ def decode(op: str, stored: Value, dtype: str) -> Value:
         if dtype == "bfloat16":
             stored = (stored.convert("zext", "i32") << 16).convert("bitcast", "float")
         number = stored if stored.kind == "double" else stored.convert("fpext", "double")
-        return number != 0 if op == "nonzero" else number
+        return (number < 0) | (number > 0) if op == "nonzero" else number
     if op == "nonzero":
         return stored != 0
     if dtype == "bool":

@@ -17,7 +17,7 @@ template <class T> INLINE double operand(T x) { return double(x); }
 INLINE double operand(Bool x) { return x.bits ? 1.0 : 0.0; }
 INLINE double operand(Half x) { return half_to_float(x.bits); }
 INLINE double operand(BFloat x) { return __uint_as_float(unsigned(x.bits) << 16); }
-template <class T> INLINE bool nonzero(T x) { return operand(x) != 0; }
+template <class T> INLINE bool nonzero(T x) { return operand(x) < 0 || operand(x) > 0; }
 template <class T> INLINE double fine(T x) { return double(int(x & T(FINE_BITS))); }
 template <class T> INLINE double coarse(T x) { return double(x & ~T(FINE_BITS)); }
 
