@@ -121,6 +121,18 @@ def _intervals(
     request, arrays = read_request(metrics, options)
     plan = plan_for(request)
     backend, sides = _read(plan, {"y_true": y_true, **arrays}, predictions)
+    with backend.selected():
+        return _resampled(plan, backend, sides, confidence, resamples, seed)
+
+
+def _resampled(
+    plan: Plan,
+    backend: Backend,
+    sides: Sequence[Arrays],
+    confidence: float,
+    resamples: int,
+    seed: int,
+) -> dict[str, list[Array]]:
     subjects = [_subject(plan, each, backend, sides) for each in plan.passes]
     estimates = [*map(contrast, zip(*(backend.call(plan.score, x) for x in sides), strict=True))]
     backend.to_float(backend.xp.sum(estimates[0]), "resampling")  # Refuses values under a trace.

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -54,6 +55,10 @@ class Backend:
         """`function(self, *trees)`, compiled and cached if that is how the library runs best."""
         with np.errstate(all="ignore"):
             return function(self, *trees)
+
+    def selected(self) -> AbstractContextManager[Any]:
+        """A context in which operations outside `call` run on this device."""
+        return nullcontext()
 
     def is_recorded(self, array: Array) -> bool:
         """Whether autograd or a tracer must see every operation on `array`."""
@@ -184,6 +189,10 @@ class Backend:
     def argsort(self, array: Array, stable: bool = True) -> Array:
         return self.xp.argsort(array, axis=-1, stable=stable)
 
+    def sort_in_groups(self, values: Array, groups: Array) -> tuple[Array, Array] | None:
+        """Both in order of group and then of value, if that beats an `argsort` by each."""
+        return None
+
     def take_along_rows(self, array: Array, positions: Array) -> Array:
         return self.xp.take_along_axis(array, positions, axis=-1)
 
@@ -240,7 +249,7 @@ class Backend:
     def correlate(self, array: Array, taps: tuple[float, ...], axes: Sequence[int]) -> Array:
         """The sums, weighted by symmetric `taps` along the last `axes`, over every whole window."""
         for axis in axes:
-            array = self.once(partial(_filtered, taps, axis), array)
+            array = _filtered(taps, axis, array)
         return array
 
     def read(self, op: str, array: Array) -> Array:

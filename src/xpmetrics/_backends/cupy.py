@@ -18,8 +18,11 @@ class CuPyBackend(Backend):
     fused_engine = "cuda"
 
     def call(self, function: Callable[..., Result], *trees: Any) -> Result:
-        with cupy.cuda.Device(self.device.id):  # CuPy computes on the current device only.
+        with self.selected():
             return function(self, *trees)
+
+    def selected(self) -> Any:
+        return cupy.cuda.Device(self.device.id)  # CuPy computes on the current device only.
 
     def block_size(self, arrays: Sequence[Array]) -> int:
         return 2**24
