@@ -42,6 +42,19 @@ def test_a_dominating_group_does_not_drift(backend, engine, count):
     backend.assert_close(score, np.bincount(ids) * backend.stored(0.1) ** 2)
 
 
+def test_long_groups_beside_short_empty_and_spoiled_ones(backend, engine, rng):
+    shares = [0.4, 0.001, 0, 0.3, 0.2, 0, 0.099]
+    ids, mask = rng.choice(len(shares), 20_000, p=shares), rng.random(20_000) < 0.9
+    errors = backend.stored(rng.random(20_000))
+    errors[~mask | (ids == 6)], errors[np.argmax(mask & (ids == 4))] = np.nan, np.nan
+    t, p, given_ids, given_mask = map(backend.asarray, (np.zeros(20_000), errors, ids, mask))
+    references = {"mae": np.mean, "max_error": np.max, "median_absolute_error": np.median}
+    scores = xpm.evaluate(t, p, [*references], mask=given_mask, group_ids=given_ids, num_groups=6)
+    groups = [errors[mask & (ids == group)] for group in range(6)]
+    for name, reference in references.items():
+        backend.assert_close(scores[name], [reference(x) if x.size else np.nan for x in groups])
+
+
 @pytest.mark.parametrize("first_weight", [None, 1e-12])
 def test_variance_on_an_offset_after_an_outlier(backend, engine, first_weight, rng):
     offset = 1.7e9 if backend.float64 else 1e4

@@ -10,6 +10,7 @@ from .base import STANDARD_DTYPES, Backend, Memory
 _BLOCK = 2**17
 _RUN = 2**11  # BLAS adds so few products without drifting, and without starting threads.
 _LONG = 2**12  # Below this, a choice among elements costs less than looking for a shortcut.
+_LONG_GROUP = 64  # Groups of this mean length repay a call of their own.
 
 # glibc hands freed temporaries back to the kernel, and faults them in again for every block, until
 # it has once seen a larger allocation freed. This one is never touched, so it costs no memory.
@@ -66,6 +67,14 @@ class NumPyBackend(Backend):
         if stable and array.dtype.kind == "i" and array.max() < 2**16:
             array = array.astype(np.uint16)  # Integers are groups here, and this sorts by radix.
         return np.argsort(array, stable=stable)
+
+    def sort_in_groups(self, values: Array, groups: Array) -> tuple[Array, Array] | None:
+        if len(values) > 1 or groups.max() * _LONG_GROUP > groups.size:
+            return None
+        lengths, values = np.bincount(groups[0]), self.take_along_rows(values, self.argsort(groups))
+        for group in np.split(values[0], lengths.cumsum()[:-1]):
+            group.sort()
+        return values, np.repeat(np.arange(len(lengths)), lengths)[None]
 
     def take_along_rows(self, array: Array, positions: Array) -> Array:
         if len(array) == 1:  # Several times faster.

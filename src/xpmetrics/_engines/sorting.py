@@ -51,7 +51,12 @@ class Sorted:
 
         # NaN sorts last, but on a GPU only if its sign bit is clear.
         values = backend.where(xp.isnan(values), math.nan, values)
-        if for_ranks or any(part is not None for part in (rest, weights, slots)):
+        needs_order = for_ranks or rest is not None or weights is not None
+        if not needs_order and slots is None:
+            values = xp.sort(values, axis=-1, stable=False)
+        elif not needs_order and (ordered := backend.sort_in_groups(values, slots)):
+            values, slots = ordered
+        else:
             first, *others = (backend.detach(x) for x in (rest, values, slots) if x is not None)
             self._order = backend.argsort(first, stable=False)
             for key in others:
@@ -60,8 +65,6 @@ class Sorted:
                 part if part is None else self._at(part, self._order)
                 for part in (values, rest, weights, slots)
             )
-        else:
-            values = xp.sort(values, axis=-1, stable=False)
         self._values, self._rest, self._slots = values, rest, slots
         self._running = None if weights is None else self._running_sum(backend.detach(weights))
 
