@@ -8,7 +8,8 @@ from .._typing import Array, Shape
 from .base import STANDARD_DTYPES, Backend, Memory
 
 _BLOCK = 2**17
-_RUN = 2**11  # BLAS adds so few products without drifting, and without starting threads.
+_LONGEST_RUN = 2**11  # BLAS adds so few products without drifting, and without starting threads.
+_RUN = 2**7  # `vecdot` lets go of the GIL only if a block has over 500 runs.
 _LONG = 2**12  # Below this, a choice among elements costs less than looking for a shortcut.
 _LONG_GROUP = 64  # Groups of this mean length repay a call of their own.
 
@@ -106,7 +107,7 @@ class NumPyBackend(Backend):
         if axes != 1 or not (first.flags.c_contiguous and second.flags.c_contiguous):
             return self.sum(first * second, axes)
         *slices, length = first.shape
-        if length <= _RUN:
+        if length <= _LONGEST_RUN:
             return np.vecdot(first, second)
         whole = length - length % _RUN
         runs = (

@@ -11,7 +11,7 @@ def mean_square(y_true: Symbol, y_pred: Symbol) -> Symbol:
 
 def ratio(error: Symbol, scale: Symbol) -> Symbol:
     """`error / scale`, neither being negative. No error over no scale is no error."""
-    return error / xp.where(error + scale == 0, 1, scale)
+    return error / xp.where((error == 0) & (scale == 0), 1, scale)
 
 
 def unless_nan(y_true: Symbol, y_pred: Symbol, term: Value) -> Symbol:

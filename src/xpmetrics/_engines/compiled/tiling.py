@@ -19,6 +19,7 @@ _STEPS = 512
 # Reduced axes shorter than this spend more on merging than on elements.
 _LEAST_RUN = 64
 _UNIT_ELEMENTS, _MOST_UNITS = 2**16, 128
+_WORTH_SHARING = 2**18  # Fewer elements are done before another thread has woken.
 # The summaries of units that share slices: their size, and how many elements must pay for a number.
 _MOST_PARTIAL_NUMBERS, _ELEMENTS_PER_NUMBER = 2**19, 128
 # A sweep takes this many bytes of steps, and prefetches the next. Steps that lie a large power of
@@ -90,7 +91,7 @@ def tiling_for(
 
     tiles, numbers = math.prod(dimension.tiles for dimension in grid), 2 * rows * slices
     size = math.prod(shape)
-    units = max(1, min(size // _UNIT_ELEMENTS, most_units, tiles))
+    units = min(size // _UNIT_ELEMENTS, most_units, tiles) if size >= _WORTH_SHARING else 1
     separate, granule = True, 1
     if sliced:  # Units either fill a summary each, or take whole slices: whichever allows more.
         copies = max(1, min(_MOST_PARTIAL_NUMBERS, size // _ELEMENTS_PER_NUMBER) // numbers)
