@@ -35,7 +35,7 @@ def jax(session, backend):
 @nox.session
 def torch(session):
     """PyTorch on the CPU, on the portable and compiled engines."""
-    install(session, "test-torch", extras="fast,torch")
+    install(session, "test-torch", extras="fast,plot,torch")
     test(session, "torch")
 
 

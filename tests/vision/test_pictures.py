@@ -248,7 +248,8 @@ def test_a_batch_too_large_to_measure_at_once(rng):
 
 
 @pytest.mark.parametrize("metric", [xpm.ms_ssim, xpm.edge_error_share])
-def test_memory_follows_one_channel_of_one_image(metric, rng):
+def test_memory_follows_one_channel_of_one_image(metric, rng, monkeypatch):
+    monkeypatch.setenv("XPMETRICS_NUM_THREADS", "1")  # Each thread has a block's temporaries.
     true, pred = rng.integers(0, 256, (2, 2, 720, 1280, 6), np.uint8)
     metric(true[:1, :176], pred[:1, :176], layout="NHWC")  # It may load a compiler.
     assert peak_bytes(lambda: metric(true, pred, layout="NHWC")) < 40e6
