@@ -1,11 +1,13 @@
 """Work that is shared among threads."""
 
+import gc
 import threading
 import weakref
 
 import numpy as np
 import pytest
 
+import xpmetrics as xpm
 from xpmetrics._engines import threads
 
 
@@ -53,3 +55,33 @@ def test_nothing_of_the_work_outlives_the_call():
         threads.share(array.sum, 3)
         del array
         assert alive() is None
+
+
+@pytest.mark.needs("llvmlite")
+@pytest.mark.parametrize(
+    ("metric", "options"),
+    [
+        (xpm.mse, {}),
+        (xpm.mse, {"group_ids": np.arange(512) % 2, "num_groups": 2}),
+        (xpm.ssim, {"data_range": 1}),
+    ],
+)
+def test_a_helper_that_outlasts_ctrl_c_still_has_its_memory(metric, options, monkeypatch):
+    def interrupted_wait(offer):
+        unfinished.append(offer)
+        raise KeyboardInterrupt
+
+    def zeros(*arguments, make=np.zeros):
+        array = make(*arguments)
+        if array.dtype == np.float64:
+            memory.append(weakref.ref(array))
+        return array
+
+    unfinished, memory = [], []
+    monkeypatch.setenv("XPMETRICS_ENGINE", "compiled")
+    monkeypatch.setattr(threads._Offer, "withdraw", interrupted_wait)
+    monkeypatch.setattr(np, "zeros", zeros)  # The inputs, and the summaries that a kernel fills.
+    with pytest.raises(KeyboardInterrupt):
+        metric(np.zeros((512, 512)), np.zeros((512, 512)), **options)
+    gc.collect()
+    assert all(alive() is not None for alive in memory)

@@ -17,13 +17,13 @@ from ..._formula import symbolic as xp
 from ..._formula.graph import Node, Program
 from ..._formula.symbolic import Symbol
 from ..._formula.terms import Terms
-from ..._typing import Array, Axes, Shape
+from ..._typing import Array, Arrays, Axes, Shape
 from ..geometry import walks
-from ..threads import share
 from .formulas import emit
 from .ir import Function, Value
 from .jit import compile_function
 from .kernel import merge_into
+from .sharing import share_kernel
 from .tiles import Access, Layout, Strip, Tile, TileLoop, accesses_of
 from .tiling import LANES, tiling_for
 
@@ -224,7 +224,7 @@ class GroupedLaunch:
         self.table = (ctypes.c_int64 * len(tiling.table))(*tiling.table)
         self.stored_shape = (tiling.units, *slices, groups + 1, size)
 
-    def __call__(self, addresses: list[int], onto: Array | None) -> Array:
+    def __call__(self, operands: Arrays, addresses: list[int], onto: Array | None) -> Array:
         records = np.zeros(self.stored_shape)
         held = records[0, ..., :-1, -2 * self.rows :]
         summary = np.moveaxis(held.reshape(*held.shape[:-1], self.rows, 2), (-2, -1, -3), (0, 1, 2))
@@ -232,6 +232,6 @@ class GroupedLaunch:
             summary[...] = onto
         start, own = records.ctypes.data, [array.ctypes.data for array in self.own]
         arguments = (self.table, ctypes.byref(ctypes.c_int64()), start, *addresses, *own)
-        share(lambda: self.add(*arguments), self.tiling.units)
+        share_kernel(partial(self.add, *arguments), self.tiling.units, operands, records, self.own)
         self.close(start, self.tiling.units, self.cells)
         return summary.copy()

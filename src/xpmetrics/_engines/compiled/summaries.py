@@ -11,11 +11,11 @@ from ..._formula.terms import Terms
 from ..._inputs.batch import Batch
 from ..._typing import Array, Arrays, Axes, Shape
 from ..geometry import walks
-from ..threads import share
 from . import integers
 from .formulas import can_read
 from .grouped import GroupedLaunch
 from .kernel import merge_kernel, tile_kernel
+from .sharing import share_kernel
 from .tiles import Layout, accesses_of
 from .tiling import tiling_for
 
@@ -41,7 +41,7 @@ class _Launch:
         self.order = (0, 1, *(2 + stored.index(axis) for axis in sliced))
         self.is_stored_as_given = tiling.partials == 1 and stored == sliced
 
-    def __call__(self, addresses: list[int], onto: Array | None) -> Array:
+    def __call__(self, operands: Arrays, addresses: list[int], onto: Array | None) -> Array:
         if onto is not None and self.is_stored_as_given:
             partials = summary = onto.copy()
         else:
@@ -51,7 +51,8 @@ class _Launch:
                 summary[...] = onto
         start = ctypes.byref(ctypes.c_char.from_buffer(partials))
         counter = ctypes.byref(ctypes.c_int64())
-        share(partial(self.kernel, self.table, counter, start, *addresses), self.tiling.units)
+        call = partial(self.kernel, self.table, counter, start, *addresses)
+        share_kernel(call, self.tiling.units, operands)
         if self.tiling.partials == 1:
             return summary
         merge_kernel(self.reduction)(start, self.tiling.partials, self.slices)
@@ -85,7 +86,7 @@ def launcher(terms: Terms, batch: Batch) -> Callable[[Arrays, Array | None], Arr
     if launch is None:
         return None
     address, names = backend.address, terms.operands
-    return lambda operands, onto: launch([address(operands[name]) for name in names], onto)
+    return lambda arrays, onto: launch(arrays, [address(arrays[name]) for name in names], onto)
 
 
 def summarise(terms: Terms, batch: Batch, onto: Array | None) -> Array | None:

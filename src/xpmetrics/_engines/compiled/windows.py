@@ -19,10 +19,10 @@ from ..._formula.graph import Node
 from ..._formula.windows import ORIGIN, Windows, moments, powers
 from ..._inputs.batch import Batch
 from ..._typing import Array, Shape
-from ..threads import share
 from .formulas import STORAGE, can_read, decode, emit
 from .ir import Function, Operand, Value, Variable
 from .jit import compile_function
+from .sharing import share_kernel
 from .tiling import LANES
 
 _VECTOR = 8 * LANES  # In bytes.
@@ -255,7 +255,7 @@ def window_sums(windows: Windows, batch: Batch) -> Array | None:
         tables = (ctypes.byref(counter), strides[-dimensions:].ctypes.data, sums.ctypes.data)
         kernel(tiles.ctypes.data, len(tiles), *tables, aligned, *addresses)
 
-    share(work, len(tiles))
+    share_kernel(work, len(tiles), batch.operands)
     if not (sums[:, 2] <= windows.reach).all():
         return None
     sums = sums[np.argsort(order), :2].T.reshape(2, *batch.summary_shape, -1)
