@@ -34,7 +34,7 @@ def validate(batch_size):
 for epoch in range(3):
     for x, y in DataLoader(training, batch_size=50, shuffle=True):
         optimiser.zero_grad()
-        xpm.rmse(y, model(x)).backward()  # Any metric is also a loss.
+        xpm.rmse(y, model(x)).backward()  # A metric is also a loss.
         optimiser.step()
     print(f"epoch {epoch}: {validate(batch_size=64)}")
 
