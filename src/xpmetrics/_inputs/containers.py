@@ -1,4 +1,4 @@
-"""Unwrapping pandas, polars, xarray and NumPy's subclasses into plain arrays and their labels."""
+"""Unwrapping pandas, polars, xarray and subclasses of arrays into plain arrays and their labels."""
 
 import sys
 from collections.abc import Callable
@@ -32,7 +32,18 @@ def _is(value: Any, module: str, *classes: str) -> bool:
     return library is not None and isinstance(value, tuple(getattr(library, c) for c in classes))
 
 
+def is_tensor_with_metadata(kind: Any) -> bool:
+    """Whether this is a plain tensor with metadata, as torchvision and MONAI give."""
+    torch = sys.modules.get("torch")
+    if torch is None or kind is torch.Tensor or not issubclass(kind, torch.Tensor):
+        return False
+    # One that dispatches for itself, as tracers do, has no plain elements beneath.
+    return kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+
+
 def unwrap(name: str, value: ArrayLike) -> Contents:
+    if is_tensor_with_metadata(type(value)):
+        return Contents(value.as_subclass(sys.modules["torch"].Tensor))
     if _is(value, "numpy.ma", "MaskedArray"):
         hidden = None if value.mask is np.ma.nomask else np.asarray(value.mask)
         return Contents(np.asarray(value.data), hidden=hidden)

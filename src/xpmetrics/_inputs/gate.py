@@ -8,7 +8,7 @@ import numpy as np
 
 from .._backends import NUMPY, Backend, backend_of
 from .._typing import Array, ArrayLike, Arrays
-from .containers import Contents, check_unrounded, unwrap
+from .containers import Contents, check_unrounded, is_tensor_with_metadata, unwrap
 from .labels import check_labels
 
 # What stands in for a missing value, and for a masked one outside truth and prediction: else NaN.
@@ -28,8 +28,9 @@ def read_arrays(
     for name, value in values.items():
         if value is None:
             continue
-        owner = backend_of(value)
-        if owner is None or (owner is NUMPY and type(value) is not np.ndarray):
+        owner, kind = backend_of(value), type(value)
+        is_wrapped = kind is not np.ndarray if owner is NUMPY else is_tensor_with_metadata(kind)
+        if owner is None or is_wrapped:
             wrapped[name] = unwrap(name, value)
             arrays.update(_without_gaps(name, wrapped[name]))
         else:
