@@ -3,7 +3,8 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from types import FunctionType
+from typing import Any, TypeVar, cast
 
 from .._backends import enter, name_for_compile
 from .._inputs.family import Elementwise, Family
@@ -80,6 +81,9 @@ def public_function(definition: Definition) -> Callable[..., Any]:
     vars(function).update(
         __signature__=written.replace(parameters=parameters), _xpmetrics=(function, definition)
     )
+    # torch.compile allows each code object only a few graphs, and profilers show its name.
+    plain = cast(FunctionType, function)
+    plain.__code__ = plain.__code__.replace(co_name=name, co_qualname=name)
     name_for_compile(function)
     return function
 

@@ -1,6 +1,7 @@
 """Streaming as pure functions of a state."""
 
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -28,7 +29,14 @@ class Suite:
     5.0
     """
 
-    __slots__ = ("__weakref__", "_array_options", "_compile_name", "_functions", "_plan")
+    __slots__ = (
+        "__weakref__",
+        "_array_options",
+        "_compile_name",
+        "_first_equal",
+        "_functions",
+        "_plan",
+    )
 
     def __init__(self, metrics: Metrics, **options: Any) -> None:
         if arrays := self._configure(metrics, options):
@@ -65,7 +73,8 @@ class Suite:
             raise ValueError(f"{label} cannot stream: {obstacle}")
         arrays = [frozenset(item.definition.family.arrays) for item in request]
         self._array_options = frozenset.intersection(*arrays)
-        name_for_compile(self)
+        self._first_equal = _first_equal(self)  # Held, since its name lasts only as long as it.
+        self._compile_name: str = self._first_equal._compile_name
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
@@ -178,3 +187,10 @@ class Suite:
             for output in each.outputs
         ]
         return plan.labelled(scores)
+
+
+@lru_cache(maxsize=1024)
+def _first_equal(suite: Suite) -> Suite:
+    """Equal suites share a name, so that a new one for each epoch needs no new compiled graph."""
+    name_for_compile(suite)
+    return suite
