@@ -15,6 +15,7 @@ from . import NAMED
 
 _calls: list[tuple[Callable[..., Arrays], Any]] = []
 _result_keys: dict[str, tuple[str, ...]] = {}
+_refusals: dict[str, str] = {}
 
 
 def call_whole(function: Callable[..., Arrays], *arguments: Any) -> Arrays:
@@ -22,7 +23,16 @@ def call_whole(function: Callable[..., Arrays], *arguments: Any) -> Arrays:
     tensors: list[torch.Tensor] = []
     token = _remember(function, _take_tensors(arguments, tensors))
     results = _run(token, *tensors)
+    if refusal := _refusal(token):
+        # Outside the graph the call can read values, or else raise its own kind of error.
+        torch._dynamo.graph_break(msg=refusal)
+        return _outside_graph(function, *arguments)  # type: ignore[no-any-return]
     return dict(zip(_keys(token), results, strict=True))
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _outside_graph(function: Callable[..., Arrays], *arguments: Any) -> Arrays:
+    return function(*arguments)
 
 
 def _take_tensors(value: Any, tensors: list[torch.Tensor]) -> Any:
@@ -67,7 +77,13 @@ def _remember(function: Callable[..., Arrays], constants: Any) -> str:
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _run(token: str, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
     function, constants = _calls[int(token)]
-    results = function(*_put_tensors(constants, iter(tensors)))
+    try:
+        results = function(*_put_tensors(constants, iter(tensors)))
+    except (TypeError, ValueError) as error:
+        if token in _result_keys:  # It is already part of a graph.
+            raise
+        _refusals[token] = str(error)
+        return ()
     _result_keys[token] = tuple(results)
     return tuple(results.values())
 
@@ -75,3 +91,8 @@ def _run(token: str, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _keys(token: str) -> tuple[str, ...]:
     return _result_keys[token]
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _refusal(token: str) -> str:
+    return _refusals.get(token, "")

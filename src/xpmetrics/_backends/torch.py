@@ -97,6 +97,22 @@ class TorchBackend(Backend):
     def to_saved(self, array: Array) -> Any:
         return array.to("cpu", copy=True)
 
+    def to_float(self, array: Array, purpose: str) -> float:
+        # `float` would leave a symbol behind, of which torch.compile complains instead.
+        if torch.compiler.is_compiling() and not self.has_values(array):
+            raise ValueError(
+                f"{purpose} reads values on the host, which one graph cannot; call it outside "
+                "torch.compile, or leave out fullgraph=True"
+            )
+        return super().to_float(array, purpose)
+
+    def search(self, ordered: Array, wanted: Array) -> Array:
+        if torch._C._are_functorch_transforms_active():
+            # PyTorch warns unless both are contiguous beneath vmap, where `contiguous` is blind.
+            ordered = ordered.clone(memory_format=torch.contiguous_format)
+            wanted = ordered.new_zeros(wanted.shape) + wanted
+        return super().search(ordered, wanted)
+
     def take_along_rows(self, array: Array, positions: Array) -> Array:
         # `take_along_dim` makes torch.compile start again for every length.
         return array.gather(-1, positions)
