@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import xpmetrics as xpm
+from tests.support.processes import run_python
 from xpmetrics._engines import threads
 
 
@@ -39,6 +40,42 @@ def test_a_helpers_error_reaches_the_caller_and_the_helper_lives_on():
     for _ in range(2):
         with pytest.raises(MemoryError, match="in a helper"):
             threads.share(work, 3)
+
+
+def test_ctrl_c_stops_the_helpers_at_their_next_item(monkeypatch):
+    caller, is_waiting, begun = threading.get_ident(), threading.Event(), []
+    together = threading.Barrier(3)
+
+    def withdraw(offer, withdraw=threads._Offer.withdraw):
+        is_waiting.set()
+        withdraw(offer)
+
+    def work(item):
+        begun.append(item)
+        if item < 3:
+            together.wait(60)
+        if threading.get_ident() == caller:
+            raise KeyboardInterrupt
+        is_waiting.wait(60)
+
+    monkeypatch.setattr(threads._Offer, "withdraw", withdraw)
+    with pytest.raises(KeyboardInterrupt):
+        threads.map_in_threads(work, range(100))
+    assert len(begun) == 3
+
+
+def test_work_is_done_while_the_interpreter_is_torn_down():
+    code = """
+        import os
+        from xpmetrics._engines import threads
+
+        class Last:
+            def __del__(self, share=threads.share, write=os.write):
+                share(lambda: write(1, b"done"), 2)
+
+        last = Last()
+        """
+    assert run_python(code, timeout=30) == "done"
 
 
 def test_work_within_work_cannot_deadlock():

@@ -2,7 +2,9 @@
 
 import contextvars
 import os
+import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cache
 from queue import SimpleQueue
@@ -80,7 +82,7 @@ def share(work: Callable[[], object], pieces: int) -> None:
 
     The caller never waits for a thread that has not started, so busy helpers cannot deadlock.
     """
-    if pieces == 1:
+    if pieces == 1 or sys.is_finalizing():  # Python 3.11 would wait for ever for a new thread.
         work()
         return
     offers = [_Offer(work) for _ in range(min(thread_count(), pieces) - 1)]
@@ -98,8 +100,12 @@ def share(work: Callable[[], object], pieces: int) -> None:
 def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     waiting = enumerate(items)
     results: dict[int, Result] = {}
-    share(
-        lambda: results.update((i, function(item)) for i, item in waiting),
-        min(len(items), _MOST_ARRAY_THREADS),
-    )
+
+    def work() -> None:
+        try:
+            results.update((index, function(item)) for index, item in waiting)
+        finally:
+            deque(waiting, maxlen=0)  # After an error or Ctrl-C, the other threads take no more.
+
+    share(work, min(len(items), _MOST_ARRAY_THREADS))
     return [results[index] for index in range(len(items))]
