@@ -56,6 +56,10 @@ class Backend:
         with np.errstate(all="ignore"):
             return function(self, *trees)
 
+    def call_elementwise(self, function: Callable[..., Array], array: Array) -> Array:
+        """`call`, for a result that stays spread over devices as `array` is."""
+        return self.call(function, array)
+
     def selected(self) -> AbstractContextManager[Any]:
         """A context in which operations outside `call` run on this device."""
         return nullcontext()
@@ -181,6 +185,12 @@ class Backend:
         """How many of `ordered` are below each of `wanted`. Both have one axis."""
         return self.xp.astype(self.xp.searchsorted(ordered, wanted), self.index_dtype, copy=False)
 
+    def search_rows(self, ordered: Array, wanted: Array, span: int) -> Array:
+        """`search` in each row. All values are below `span`; one row of `wanted` may serve all."""
+        (rows, length), row = ordered.shape, self.arange(ordered.shape[0])[:, None]
+        found = self.search(*(self.xp.reshape(x + row * span, (-1,)) for x in (ordered, wanted)))
+        return self.xp.reshape(found, (rows, wanted.shape[1])) - row * length
+
     def take(self, array: Array, positions: Array) -> Array:
         """The axes of `positions` take the place of the last one."""
         found = self.xp.take(array, self.xp.reshape(positions, (-1,)), axis=-1)
@@ -245,6 +255,11 @@ class Backend:
     def once(self, function: Callable[..., Result], *trees: Any) -> Result:
         """`function(*trees)`, which a compiler must not repeat for each view of the result."""
         return function(*trees)
+
+    def stacked(self, function: Callable[[Any], Arrays], count: int, axis: int) -> Arrays:
+        """The results of `function` for each index below `count`, which may come as an array."""
+        parts = [*map(function, range(count))]
+        return {name: self.xp.stack([part[name] for part in parts], axis=axis) for name in parts[0]}
 
     def correlate(self, array: Array, taps: tuple[float, ...], axes: Sequence[int]) -> Array:
         """The sums, weighted by symmetric `taps` along the last `axes`, over every whole window."""

@@ -12,10 +12,24 @@ from .._typing import Array, Arrays, Shape
 from .base import STANDARD_DTYPES, Backend, Result, Uncached
 
 
+def _run(function: Callable[..., Result], backend: Backend, *trees: Any) -> Result:
+    """Slices, sorts and stacks refuse explicitly sharded axes, so the compiler places the work."""
+    # The mesh decides, since no array shows that the axis of a vmap around it is sharded.
+    meshes = (jax.typeof(array).sharding.mesh for array in jax.tree.leaves(trees))
+    mesh = next((mesh for mesh in meshes if mesh.explicit_axes), None)
+    run = partial(function, backend)
+    if mesh is not None:
+        replicated = jax.NamedSharding(mesh, jax.P())  # type: ignore[no-untyped-call]
+        run = jax.sharding.auto_axes(run, axes=mesh.explicit_axes, out_sharding=replicated)
+    return run(*trees)
+
+
 # Unused arguments are kept because they decide the device of a result that is all zeros.
-@partial(jax.jit, static_argnums=(0, 1), keep_unused=True)
-def _jitted(function: Callable[..., Result], backend: Backend, *trees: Any) -> Result:
-    return function(backend, *trees)
+_jitted = jax.jit(_run, static_argnums=(0, 1), keep_unused=True)
+
+
+def _may_be_sharded(array: Array) -> bool:
+    return bool(jax.typeof(array).sharding.mesh.auto_axes)
 
 
 @jax.custom_jvp
@@ -71,9 +85,12 @@ class JaxBackend(Backend):
         self.prefers_scatter = jax.default_backend() == "cpu"
 
     def call(self, function: Callable[..., Result], *trees: Any) -> Result:
-        is_cached = not isinstance(function, Uncached)
-        result: Result = _jitted(function, self, *trees) if is_cached else function(self, *trees)
+        run = _run if isinstance(function, Uncached) else _jitted
+        result: Result = run(function, self, *trees)
         return result
+
+    def call_elementwise(self, function: Callable[..., Array], array: Array) -> Array:
+        return jax.jit(function, static_argnums=0)(self, array)
 
     def is_recorded(self, array: Array) -> bool:
         return True
@@ -97,19 +114,14 @@ class JaxBackend(Backend):
     def sums(self, arrays: Sequence[Array], axes: int) -> Sequence[Array]:
         flat = [self._flatten(array, axes) for array in arrays]
         pays = len(flat) > 1 and flat[0].shape[-1] >= 64 * _RUN and jax.default_backend() == "cpu"
-        # An explicitly sharded axis cannot be cut into runs.
-        if pays and not any(jax.typeof(flat[0]).sharding.spec):
+        if pays and not _may_be_sharded(flat[0]):  # Runs would straddle the devices.
             return _sums_in_one_loop(*flat)
         return super().sums(arrays, axes)
 
-    def gathered(self, arrays: Arrays) -> Arrays:
-        def whole(array: Array) -> Array:
-            sharding = jax.typeof(array).sharding  # It names only explicit axes.
-            if not any(sharding.spec):
-                return array
-            return jax.sharding.reshard(array, sharding.update(spec=jax.P()))  # type: ignore[no-untyped-call]
-
-        return {name: whole(array) for name, array in arrays.items()}
+    def search_rows(self, ordered: Array, wanted: Array, span: int) -> Array:
+        # Joining the rows would bring those of all devices to each.
+        wanted = jnp.broadcast_to(wanted, (len(ordered), wanted.shape[1]))
+        return jax.vmap(self.search)(ordered, wanted)
 
     def scatter(self, kind: str, array: Array, cells: Array, count: int) -> Array:
         return getattr(jax.ops, f"segment_{kind}")(array.T, cells, count).T
@@ -119,17 +131,6 @@ class JaxBackend(Backend):
         has_nan = jnp.any(self._flatten(jnp.isnan(array), axes), axis=-1)
         return jnp.where(has_nan, jnp.nan, super().max(array, axes))
 
-    def pick(self, array: Array, axes: int) -> Array:
-        # An explicitly sharded axis cannot be indexed.
-        is_sharded = any(jax.typeof(array).sharding.spec)
-        return super().max(array, axes) if is_sharded else super().pick(array, axes)
-
-    def _flatten(self, array: Array, axes: int) -> Array:
-        # Of the axes that are joined, only the first may be explicitly sharded.
-        if any(tuple(jax.typeof(array).sharding.spec)[array.ndim - axes + 1 :]):
-            array = self.gathered({"array": array})["array"]
-        return super()._flatten(array, axes)
-
     def once(self, function: Callable[..., Result], *trees: Any) -> Result:
         barrier: Callable[[Any], Result] = jax.lax.optimization_barrier
         if jax.default_backend() != "cpu":
@@ -138,8 +139,11 @@ class JaxBackend(Backend):
         result: Result = jax.lax.cond(barrier(jnp.bool_(True)), function, function, *trees)
         return result
 
+    def stacked(self, function: Callable[[Any], Arrays], count: int, axis: int) -> Arrays:
+        found = jax.lax.map(function, self.arange(count))  # Compiled once, whatever the count.
+        return {name: jnp.moveaxis(array, 0, axis) for name, array in found.items()}
+
     def matmul(self, first: Array, second: Array) -> Array:
-        first, second = self.gathered({"first": first, "second": second}).values()
         return jnp.matmul(first, second, precision="highest")
 
     def abs(self, array: Array) -> Array:

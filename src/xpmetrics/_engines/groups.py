@@ -55,8 +55,7 @@ def spread(batch: Batch, values: Array) -> Array:
     shape = tuple([1 if axis in batch.reduced else n for axis, n in enumerate(batch.shape)])
     if batch.num_groups is None:
         return xp.reshape(values, shape)
-    ids = backend.gathered({"group_ids": batch.operands["group_ids"]})
-    groups = xp.minimum(slots(batch._replace(operands=ids)), backend.index(batch.num_groups - 1))
+    groups = xp.minimum(slots(batch), backend.index(batch.num_groups - 1))
     return backend.take(xp.reshape(values, (-1,)), cells(backend, groups, shape))
 
 

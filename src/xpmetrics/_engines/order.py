@@ -89,7 +89,7 @@ def _in_pieces(
     block = backend.block_size([*batch.operands.values()])
     axis = next((axis for axis in batch.sliced if batch.shape[axis] > 1), None)
     if block is None or axis is None or batch.size <= block:
-        return measure(batch._replace(operands=backend.gathered(batch.operands)))
+        return measure(batch)
     run = map_in_threads if backend.runs_blocks_in_threads else map
     parts = run(lambda piece: _in_pieces(piece, measure, place), batch.in_blocks(axis, block))
     return [backend.xp.concat(part, axis=place(axis)) for part in zip(*parts, strict=True)]

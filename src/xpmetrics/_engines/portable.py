@@ -178,10 +178,8 @@ def _slots(terms: Terms, batch: Batch, read: Callable[[graph.Node], Array]) -> A
 
 def summarise(terms: Terms, batch: Batch) -> Array:
     backend, operands, shape = batch.backend, batch.operands, batch.shape
-    if batch.num_groups is not None:
-        if not batch.size:
-            return backend.full((len(terms.reduction.rows), 2, *batch.summary_shape), 0.0)
-        operands = backend.gathered(operands)
+    if batch.num_groups is not None and not batch.size:
+        return backend.full((len(terms.reduction.rows), 2, *batch.summary_shape), 0.0)
     if len(shape) > 1:
         reduced = [axis for axis in memory_order(batch) if axis in batch.reduced]
         if "group_ids" in operands:

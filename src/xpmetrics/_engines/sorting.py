@@ -45,7 +45,7 @@ class Sorted:
     def __init__(self, elements: Elements, *, for_ranks: bool = False, tie: Array = None) -> None:
         backend, values, rest, kept, weights, slots, num_groups = elements
         self._backend, self._at, xp = backend, backend.take_along_rows, backend.xp
-        self._rows, self._length = values.shape
+        rows, self._length = values.shape
         self._tie = _TIE[backend.work_name] if tie is None else tie
         self._is_whole = kept is None
 
@@ -69,15 +69,14 @@ class Sorted:
         self._running = None if weights is None else self._running_sum(backend.detach(weights))
 
         if slots is None:
-            self._starts = xp.zeros(
-                (self._rows, 1), dtype=backend.index_dtype, device=backend.device
-            )
+            self._starts = xp.zeros((rows, 1), dtype=backend.index_dtype, device=backend.device)
             row_ends = self._starts + self._length
             self._counts = row_ends if kept is None else self._count(kept)
             # Masked elements mix with infinite ones. Where there are weights, those tell.
             self._ends, greatest = self._counts if weights is None else row_ends, values[:, -1:]
         else:
-            bounds = self._search(slots, backend.arange(num_groups + 1)[None, :], num_groups + 1)
+            every_slot = backend.arange(num_groups + 1)[None, :]
+            bounds = backend.search_rows(slots, every_slot, num_groups + 1)
             self._starts, self._ends = bounds[:, :-1], bounds[:, 1:]
             self._counts = self._ends - self._starts
             greatest = self._at(values, (self._ends - 1) % self._length)
@@ -100,7 +99,7 @@ class Sorted:
         keys = [key for key in (self._values, self._rest, self._slots) if key is not None]
         changes = reduce(xp.logical_or, [key[:, 1:] != key[:, :-1] for key in keys])
         runs = backend.running_sum(xp.astype(changes, backend.index_dtype))
-        first, after = (self._search(runs, runs + step, self._length + 1) for step in (0, 1))
+        first, after = (backend.search_rows(runs, runs + step, self._length + 1) for step in (0, 1))
         if self._slots is None:
             start, after = self._starts, xp.minimum(after, self._ends)
         else:
@@ -173,14 +172,6 @@ class Sorted:
     def _count(self, flags: Array) -> Array:
         xp, dtype = self._backend.xp, self._backend.index_dtype
         return xp.sum(xp.astype(flags, dtype), axis=-1, keepdims=True, dtype=dtype)
-
-    def _search(self, ordered: Array, wanted: Array, span: int) -> Array:
-        """Per row, how many of `ordered` are below each of `wanted`. All are below `span`."""
-        backend, row = self._backend, self._backend.arange(self._rows)[:, None]
-        found = backend.search(
-            *(backend.xp.reshape(x + row * span, (-1,)) for x in (ordered, wanted))
-        )
-        return backend.xp.reshape(found, (self._rows, wanted.shape[1])) - row * self._length
 
 
 def _leading_bits(number: float) -> float:

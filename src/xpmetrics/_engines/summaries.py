@@ -39,7 +39,6 @@ def added(backend: Backend, first: Array, second: Array) -> Array:
 
 
 def merge(backend: Backend, reduction: Reduction, first: Array, second: Array) -> Array:
-    first, second = backend.gathered({"first": first, "second": second}).values()
     # The additive rows go through one set of operations, which saves launches on a GPU.
     rows = reduction.additive_rows
     sums = added(backend, first[:rows, ...], second[:rows, ...])

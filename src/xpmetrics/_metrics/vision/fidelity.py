@@ -116,8 +116,9 @@ def _luma(image: ArrayLike, layout: str, data_range: Any) -> Arrays:
     backend, arrays = read_arrays({"image": image}, {})
     family = Pictures(layout=layout, data_range=hashable("data_range", data_range), luma=True)
     convert, image = _converter(family), arrays["image"]
-    # Element-wise operations on chunks are lazy as they stand.
-    return {"luma": convert(backend, image) if backend.is_chunked else backend.call(convert, image)}
+    if backend.is_chunked:  # Element-wise operations on chunks are lazy as they stand.
+        return {"luma": convert(backend, image)}
+    return {"luma": backend.call_elementwise(convert, image)}
 
 
 @lru_cache(maxsize=64)

@@ -70,13 +70,15 @@ def _deviations(rows: Batch, centre: Array) -> Iterator[Array]:
         means = {"mean": centre[:1, :], "rest of mean": centre[1:, :]}
         return kept_values(rows._replace(operands=rows.operands | means), _DEVIATION)[0]
 
+    def of_group(rows: Batch, group: int) -> Arrays:
+        return {"rows": of_one(one_group(rows, group), centre[:, group, :])}
+
     is_eager = backend.block_size([*rows.operands.values()]) is not None
     for piece in rows.split(0, _ROWS) if is_eager and rows.size else [rows]:
         if rows.num_groups is None:
             yield of_one(piece, centre)
         else:
-            each = range(rows.num_groups)
-            yield backend.xp.stack([of_one(one_group(piece, g), centre[:, g, :]) for g in each])
+            yield backend.stacked(partial(of_group, piece), rows.num_groups, 0)["rows"]
 
 
 def _rows_and_groups_swapped(backend: Backend, matrix: Array) -> Array:

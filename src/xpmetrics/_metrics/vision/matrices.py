@@ -22,11 +22,11 @@ def gram(backend: Backend, rows: Array) -> Parts:
 
 def quick_root(backend: Backend, matrix: Array) -> Array | None:
     """As `root`, of a symmetric matrix. None unless it is clearly far from singular."""
-    arrays, places = backend.xp, backend.arange(matrix.shape[-1])
+    arrays = backend.xp
     scale = backend.sqrt(arrays.linalg.diagonal(matrix))[..., None]
     divisor = backend.where(scale > 0, scale, 1.0)
     # The ones keep a constant feature from making it singular.
-    correlation = backend.where(places[:, None] == places, 1.0, matrix / divisor / divisor.mT)
+    correlation = backend.where(_is_diagonal(backend, matrix), 1.0, matrix / divisor / divisor.mT)
     lower = backend.cholesky(correlation)
     if lower is None or not arrays.all(arrays.linalg.diagonal(lower) > _eps(backend) ** 0.25):
         return None
@@ -45,16 +45,15 @@ def root(backend: Backend, high: Array, low: Array) -> Array:
     values, vectors = arrays.linalg.eigh(backend.detach(symmetric(high + low)))
     least = _eps(backend) * backend.where(values[..., -1:] > 1, values[..., -1:], 1.0)
     # Equal eigenvalues would have no gradient, so each direction is stretched to its own size.
-    places = backend.arange(size)
-    sizes = 1 + backend.widen(places) / size
-    lengths = backend.sqrt((backend.abs(values) + least) / sizes)[..., None, :]
+    sizes = 1 + backend.widen(_columns(backend, high)) / size
+    lengths = backend.sqrt((backend.abs(values) + least)[..., None, :] / sizes)
 
     stretched = vectors / lengths
     left, right = _coarse(backend, high.mT).mT, _coarse(backend, stretched)
     rest = backend.matmul(left, stretched - right) + backend.matmul((high - left) + low, stretched)
     even = backend.matmul(stretched.mT, backend.matmul(left, right) + rest)
     # Those of constant features are set apart too, by far less than a rounding.
-    apart = backend.where(places[:, None] == places, _eps(backend) ** 2 * sizes, 0.0)
+    apart = backend.where(_is_diagonal(backend, high), _eps(backend) ** 2 * sizes, 0.0)
     values, turn = arrays.linalg.eigh(symmetric(even) - apart)
     # Rounding moves an eigenvalue of zero as far up as down.
     is_real = (values > 0) & (values > -values[..., :1])
@@ -75,6 +74,16 @@ def nuclear_norm(backend: Backend, matrix: Array) -> Array:
 
 def symmetric(matrix: Array) -> Array:
     return (matrix + matrix.mT) / 2
+
+
+def _columns(backend: Backend, matrix: Array) -> Array:
+    """Their numbers, with all the matrix's axes, since JAX can be set to refuse adding any."""
+    return backend.arange(matrix.shape[-1])[(*[None] * (matrix.ndim - 1), ...)]
+
+
+def _is_diagonal(backend: Backend, matrix: Array) -> Array:
+    columns = _columns(backend, matrix)
+    return columns.mT == columns
 
 
 def _coarse(backend: Backend, columns: Array) -> Array:

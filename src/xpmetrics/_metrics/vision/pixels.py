@@ -84,10 +84,10 @@ def per_image(batch: Batch, measure: Callable[[Batch], Arrays]) -> Batch:
     if ids is None or ids.shape[C:] == (1, 1, 1, 1):
         found = in_pieces(alone(batch), measure)
     else:  # Each group is measured as if the others were masked, and they are laid along W.
-        each = (alone(one_group(batch, group)) for group in range(batch.num_groups or 0))
-        parts = [in_pieces(images, measure) for images in each]
-        found = joined(backend, parts, axis=-1)
-        kept["group_ids"] = backend.arange(len(parts))[(*[None] * (ids.ndim - 1), ...)]
+        count = batch.num_groups or 0
+        each = backend.stacked(lambda g: in_pieces(alone(one_group(batch, g)), measure), count, -1)
+        found = {name: array[..., 0, :] for name, array in each.items()}
+        kept["group_ids"] = backend.arange(count)[(*[None] * (ids.ndim - 1), ...)]
     return batch._replace(operands=found | kept, shape=tuple(found["weights"].shape))
 
 
