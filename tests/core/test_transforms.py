@@ -68,6 +68,15 @@ def test_inductor(backend, rng):
     assert_scores(backend, scores, rows, t, p, dtype="float32")
 
 
+@pytest.mark.backends("torch", float64=True)
+def test_inductor_keeps_the_digits_of_long_sums_and_small_errors(backend):
+    score = backend.jit(lambda t, p: xpm.evaluate(t, p, ["mae", "log_cosh"]), compiler="inductor")
+    errors = np.full(2**22 + 5, 1e-10)
+    scores = score(backend.asarray(0 * errors), backend.asarray(errors))
+    backend.assert_close(scores["mae"], 1e-10)
+    backend.assert_close(scores["log_cosh"], 5e-21)
+
+
 def test_vmap(backend, engine, rng):
     t, p, w = weighted_sample(rng, (3, 12))
     scores = backend.vmap(whole_table(backend))(*map(backend.asarray, (t, p, w)))
