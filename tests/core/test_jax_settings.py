@@ -25,6 +25,11 @@ def sharded(jax, arrays, *spec, kind="Explicit"):
     return jax.device_put(arrays, jax.NamedSharding(mesh, jax.P(*spec)))
 
 
+def moves(compiled):
+    code = compiled.as_text()
+    return [move for move in ("all-gather", "all-to-all", "collective-permute") if move in code]
+
+
 def pair(rng, *shape):
     return tuple(rng.uniform(0.2, 1, (2, *shape)).astype("float32"))
 
@@ -74,8 +79,17 @@ def test_vmap_along_an_explicitly_sharded_axis(backend, rng):
 )
 def test_samples_stay_on_their_devices(backend, rng, score, shape, kind):
     arrays = sharded(backend.jax, pair(rng, *shape), "devices", kind=kind)
-    code = backend.jax.jit(score).lower(*arrays).compile().as_text()
-    assert not [move for move in ("all-gather", "all-to-all", "collective-permute") if move in code]
+    assert not moves(backend.jax.jit(score).lower(*arrays).compile())
+
+
+def test_sums_and_maxima_leave_a_later_axis_on_its_devices(backend, rng):
+    t, p = pair(rng, 3, 8, 2)
+    arrays = sharded(backend.jax, (t, p), None, "devices")
+    score = backend.jax.jit(lambda t, p: xpm.evaluate(t, p, ["mae", "max_error"]))
+    compiled = score.lower(*arrays).compile()
+    assert not moves(compiled)
+    expected = {"mae": abs(p - t).mean(), "max_error": abs(p - t).max()}
+    assert backend.jax.device_get(compiled(*arrays)) == pytest.approx(expected, rel=2e-5)
 
 
 @pytest.mark.parametrize("family", ["ssim", "fid"])

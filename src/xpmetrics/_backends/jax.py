@@ -29,7 +29,8 @@ _jitted = jax.jit(_run, static_argnums=(0, 1), keep_unused=True)
 
 
 def _may_be_sharded(array: Array) -> bool:
-    return bool(jax.typeof(array).sharding.mesh.auto_axes)
+    mesh = jax.typeof(array).sharding.mesh
+    return any(mesh.shape[axis] > 1 for axis in mesh.auto_axes)
 
 
 @jax.custom_jvp
@@ -111,10 +112,15 @@ class JaxBackend(Backend):
         # Inside shard_map these vary over the mesh as `like` does, which a scan's carry needs.
         return jnp.broadcast_to(jnp.zeros_like(like, self.work_dtype, shape=()), shape)
 
+    def sum(self, array: Array, axes: int) -> Array:
+        if axes > 1 and _may_be_sharded(array):  # Joining the axes would gather all but the first.
+            return self.sum(array.sum(-1), axes - 1)
+        return super().sum(array, axes)
+
     def sums(self, arrays: Sequence[Array], axes: int) -> Sequence[Array]:
         flat = [self._flatten(array, axes) for array in arrays]
         pays = len(flat) > 1 and flat[0].shape[-1] >= 64 * _RUN and jax.default_backend() == "cpu"
-        if pays and not _may_be_sharded(flat[0]):  # Runs would straddle the devices.
+        if pays and not any(map(_may_be_sharded, arrays)):  # Runs would straddle the devices.
             return _sums_in_one_loop(*flat)
         return super().sums(arrays, axes)
 
@@ -128,8 +134,8 @@ class JaxBackend(Backend):
 
     def max(self, array: Array, axes: int) -> Array:
         # On the CPU, the maximum of a long array drops NaN.
-        has_nan = jnp.any(self._flatten(jnp.isnan(array), axes), axis=-1)
-        return jnp.where(has_nan, jnp.nan, super().max(array, axes))
+        last = tuple(range(-axes, 0))
+        return jnp.where(jnp.isnan(array).any(last), jnp.nan, array.max(last))
 
     def once(self, function: Callable[..., Result], *trees: Any) -> Result:
         barrier: Callable[[Any], Result] = jax.lax.optimization_barrier
