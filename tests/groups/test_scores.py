@@ -129,6 +129,22 @@ def test_jit_and_vmap(backend, rng):
     assert_scores(backend, scores, rows, t, p, axis=1, group_ids=ids, num_groups=3)
 
 
+@pytest.mark.backends("torch")
+def test_one_graph_serves_every_batch_size(backend, rng):
+    """With `fullgraph=True`, PyTorch raises once it has compiled eight."""
+    torch = backend.torch
+
+    def score(t, p, ids):
+        return xpm.evaluate(t, p, ["mae", "max_error"], group_ids=ids, num_groups=3)
+
+    torch.compiler.reset()
+    compiled = torch.compile(score, fullgraph=True, dynamic=True)
+    for size in (600, 1025, 5000, 2**17 + 1):
+        arrays = [*map(backend.asarray, (*sample(rng, size), rng.integers(-1, 3, size)))]
+        with torch.compiler.set_stance("default" if size == 600 else "fail_on_recompile"):
+            torch.testing.assert_close(compiled(*arrays), score(*arrays), rtol=1e-12, atol=0)
+
+
 @pytest.mark.backends("torch", "jax")
 @pytest.mark.parametrize(
     "row",

@@ -30,6 +30,11 @@ class TorchBackend(Backend):
         super().__init__(compat, device, [name for name in STANDARD_DTYPES if name != missing])
         self.fused_engine = {"cpu": "compiled", "cuda": "cuda"}.get(device.type)
 
+    @property
+    def prefers_scatter(self) -> bool:  # type: ignore[override]
+        # The steps that avoid a scatter depend on the length, so each would need its own graph.
+        return _is_compiling()
+
     def is_recorded(self, array: Array) -> bool:
         return bool(
             (array.requires_grad and torch.is_grad_enabled())
@@ -120,6 +125,12 @@ class TorchBackend(Backend):
             ordered = ordered.clone(memory_format=torch.contiguous_format)
             wanted = ordered.new_zeros(wanted.shape) + wanted
         return super().search(ordered, wanted)
+
+    def scatter(self, kind: str, array: Array, cells: Array, count: int) -> Array:
+        shape, cells = (*array.shape[:-1], count), cells.expand(array.shape)
+        if kind == "sum":
+            return array.new_zeros(shape).scatter_add(-1, cells, array)
+        return array.new_full(shape, -math.inf).scatter_reduce(-1, cells, array, "amax")
 
     def take_along_rows(self, array: Array, positions: Array) -> Array:
         # `take_along_dim` makes torch.compile start again for every length.

@@ -46,6 +46,9 @@ def fused_engine(batch: Batch, worth_compiling: bool) -> Any:
         return _load(chosen)
     if chosen == "portable" or available != "compiled":
         return None
+    # In a trace `worth_compiling` is a symbol, and to test it would tie the graph to one answer.
+    if any(map(batch.backend.is_recorded, batch.operands.values())):
+        return None
     return _load(available) if worth_compiling and _has_compiler() else None
 
 

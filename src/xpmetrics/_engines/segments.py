@@ -11,7 +11,8 @@ from .._typing import Array
 
 _NEUTRAL = {"sum": 0.0, "max": -math.inf}
 _NARROWEST_ROW = 8
-_RUN, _MOST_CELLS_PER_ELEMENT = 512, 16
+_RUN_BITS = 9
+_RUN, _MOST_CELLS_PER_ELEMENT = 2**_RUN_BITS, 16
 _FLOAT64_RUN = 2**11
 
 
@@ -60,7 +61,9 @@ class _Runs:
 
     def __init__(self, backend: Backend, ids: Array, count: int, runs: int) -> None:
         self.backend, self.count, self.runs = backend, count, runs
-        self.cells = backend.xp.minimum(ids, count) * runs + backend.arange(ids.shape[0]) // _RUN
+        groups = backend.xp.minimum(ids, backend.index(count))
+        # Given `//`, Inductor splits the loop and forgets the last run if it is short.
+        self.cells = groups * runs + (backend.arange(ids.shape[0]) >> _RUN_BITS)
 
     def reduce(self, array: Array, kind: str) -> Array:
         """Each group's "sum" or "max"."""
