@@ -122,6 +122,14 @@ def test_mpjpe_gradient(backend, coordinates, options, rng):
     assert np.sum(gradient * direction) == pytest.approx(slope, rel=1e-6)
 
 
+@pytest.mark.backends("torch", "jax")
+def test_procrustes_under_vmap(backend, rng):
+    true, pred = map(backend.asarray, rng.standard_normal((2, 4, 6, 3)))
+    mapped = backend.vmap(lambda *pair: xpm.mpjpe(*pair, align="procrustes"))(true, pred)
+    alone = xpm.mpjpe(true, pred, align="procrustes", reduction="none")
+    backend.assert_close(mapped, backend.to_numpy(alone))
+
+
 def test_procrustes_undoes_a_similarity_but_not_a_mirror(backend, rng):
     pose = rng.standard_normal((17, 3))
     moved = 3 * Rotation.from_rotvec([1, 2, -0.5]).apply(pose) + 7

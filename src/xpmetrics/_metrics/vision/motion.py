@@ -125,7 +125,7 @@ def _rotated(backend: Backend, true: Array, pred: Array) -> Array:
     cross = backend.matmul(true, pred.mT)
     # A factorisation raises on NaN. The pose that holds it still scores NaN.
     left, _, right = arrays.linalg.svd(backend.where(arrays.isfinite(cross), cross, 0.0))
-    sign = arrays.sign(backend.detach(arrays.linalg.det(left) * arrays.linalg.det(right)))
+    sign = backend.where(arrays.linalg.det(left) * arrays.linalg.det(right) < 0, -1.0, 1.0)
     left = arrays.concat([left[..., :-1], left[..., -1:] * sign[..., None, None]], axis=-1)
     return backend.matmul(backend.matmul(left, right), pred)[..., None, None, :]
 
