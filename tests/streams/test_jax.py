@@ -104,6 +104,23 @@ def test_shard_map_merges_once_at_the_end(padded, shape, names):
 
 
 @four_devices
+def test_a_baseline_that_is_the_same_on_every_device(backend):
+    suite, mesh = xpm.Suite("mae"), jax.make_mesh((4,), ("rows",))
+
+    @jax.jit
+    @jax.shard_map(mesh=mesh, in_specs=P(None, "rows"), out_specs=P())
+    def epoch(t):
+        def step(state, batch):
+            return suite.update(state, batch, jnp.zeros(2)), None
+
+        state, _ = jax.lax.scan(step, suite.init(t[0], jnp.zeros(2)), t)
+        return suite.compute(merge_devices(suite, state, "rows"))["mae"]
+
+    t = jax.device_put(np.arange(24.0).reshape(3, 8), NamedSharding(mesh, P(None, "rows")))
+    assert float(epoch(t)) == 11.5
+
+
+@four_devices
 def test_pmap_merges_each_batch(padded):
     *batches, check = padded
 

@@ -32,7 +32,7 @@ class _Rescore:
             return xp.moveaxis(xp.reshape(taken, (rows, *array.shape)), 0, 1)
 
         batch = self.source.arranged(backend, arrays)
-        operands = {name: copies(x) for name, x in backend.gathered(batch.operands).items()}
+        operands = {name: copies(x) for name, x in batch.operands.items()}
         resamples = self.source.prepared(with_second_axis(batch, operands, samples, rows))
         scores = self.source.scorer.score(resamples)
         shape = (batch.num_groups or 1, rows, -1, len(scores))

@@ -159,8 +159,8 @@ class Backend:
     def full(self, shape: Shape, value: float) -> Array:
         return self.xp.full(shape, value, dtype=self.work_dtype, device=self.device)
 
-    def zeros(self, shape: Shape, like: Array) -> Array:
-        """Zeros that can be carried through a loop over arrays such as `like`."""
+    def zeros(self, shape: Shape, like: Arrays) -> Array:
+        """Zeros that can be carried through a loop over batches such as `like`."""
         return self.full(shape, 0.0)
 
     def pack(self, parts: Sequence[Array], shape: Shape) -> Array:
@@ -176,10 +176,6 @@ class Backend:
         return self.xp.arange(count, dtype=self.index_dtype, device=self.device)
 
     # Order, along the last axis
-
-    def gathered(self, arrays: Arrays) -> Arrays:
-        """The arrays, each whole on every device, if the library will not sort them otherwise."""
-        return arrays
 
     def search(self, ordered: Array, wanted: Array) -> Array:
         """How many of `ordered` are below each of `wanted`. Both have one axis."""

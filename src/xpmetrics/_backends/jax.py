@@ -108,9 +108,10 @@ class JaxBackend(Backend):
     def detach(self, array: Array) -> Array:
         return jax.lax.stop_gradient(array)
 
-    def zeros(self, shape: Shape, like: Array) -> Array:
-        # Inside shard_map these vary over the mesh as `like` does, which a scan's carry needs.
-        return jnp.broadcast_to(jnp.zeros_like(like, self.work_dtype, shape=()), shape)
+    def zeros(self, shape: Shape, like: Arrays) -> Array:
+        # Inside shard_map these vary over the mesh as the batch does, which a scan's carry needs.
+        zeros = [jnp.zeros_like(array, self.work_dtype, shape=()) for array in like.values()]
+        return jnp.broadcast_to(sum(zeros), shape)
 
     def sum(self, array: Array, axes: int) -> Array:
         if axes > 1 and _may_be_sharded(array):  # Joining the axes would gather all but the first.

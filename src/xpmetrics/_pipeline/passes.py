@@ -109,7 +109,7 @@ class StatisticsPass(Pass):
 
     def empty(self, backend: Backend, arrays: Arrays) -> Arrays:
         key, shape = self.entry(self.arranged(backend, arrays))
-        return {key: backend.zeros(shape, like=arrays["y_pred"])}
+        return {key: backend.zeros(shape, like=arrays)}
 
     def update(self, backend: Backend, state: Arrays, arrays: Arrays) -> Arrays:
         batch = self.arranged(backend, arrays)

@@ -140,7 +140,7 @@ class Plan:
             return (
                 state[self.marker] if widest == held else backend.cast(state[self.marker], widest)
             )
-        return backend.cast(backend.zeros((), like=next(iter(arrays.values()))), dtype)
+        return backend.cast(backend.zeros((), like=arrays), dtype)
 
 
 def refuse_nans(backend: Backend, counts: list[Array]) -> None:

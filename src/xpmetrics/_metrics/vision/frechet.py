@@ -159,8 +159,8 @@ class _FrechetPass(Pass):
         return [backend.cast(distance, dtype)] * len(self.outputs)
 
     def empty(self, backend: Backend, arrays: Arrays) -> Arrays:
-        side, rows = self._sets(backend, arrays).popitem()
-        return {self._key: backend.zeros(self._shape(rows), like=arrays[side])}
+        _, rows = self._sets(backend, arrays).popitem()
+        return {self._key: backend.zeros(self._shape(rows), like=arrays)}
 
     def update(self, backend: Backend, state: Arrays, arrays: Arrays) -> Arrays:
         held = (state or self.empty(backend, arrays))[self._key]
