@@ -11,15 +11,9 @@ from torch.autograd import forward_ad
 
 from .._formula.graph import FINE_BITS
 from .._typing import Array
+from . import inductor
 from .base import STANDARD_DTYPES, Backend, Memory
 from .torch_windows import correlate
-
-_RUN, _SHORTEST_ROW = 2**10, 2**7  # Shorter rows are too slow to sum one by one.
-
-
-def _is_compiling() -> bool:
-    """Whether this thread is tracing for torch.compile, whose own flag all threads share."""
-    return torch._C._len_torch_dispatch_stack() > 0 and torch.compiler.is_compiling()
 
 
 class TorchBackend(Backend):
@@ -33,7 +27,7 @@ class TorchBackend(Backend):
     @property
     def prefers_scatter(self) -> bool:  # type: ignore[override]
         # The steps that avoid a scatter depend on the length, so each would need its own graph.
-        return _is_compiling()
+        return inductor.is_compiling()
 
     def is_recorded(self, array: Array) -> bool:
         return bool(
@@ -112,7 +106,7 @@ class TorchBackend(Backend):
 
     def to_float(self, array: Array, purpose: str) -> float:
         # `float` would leave a symbol behind, of which torch.compile complains instead.
-        if _is_compiling():
+        if inductor.is_compiling():
             raise ValueError(
                 f"{purpose} reads values on the host, which one graph cannot; call it outside "
                 "torch.compile, or leave out fullgraph=True"
@@ -137,8 +131,8 @@ class TorchBackend(Backend):
         return array.gather(-1, positions)
 
     def sum(self, array: Array, axes: int) -> Array:
-        is_in_runs = axes and _is_compiling() and array.is_cpu
-        return _sum_in_runs(array, axes) if is_in_runs else super().sum(array, axes)
+        is_in_runs = axes and inductor.is_compiling() and array.is_cpu
+        return inductor.sum_in_runs(array, axes) if is_in_runs else super().sum(array, axes)
 
     def cholesky(self, matrix: Array) -> Array | None:
         if not self.has_values(matrix):
@@ -166,30 +160,13 @@ class TorchBackend(Backend):
 
     @cached_property
     def functions(self) -> dict[str, Callable[..., Array]]:
-        return super().functions | {"expm1": lambda value: _expm1(self.lift(value))}
+        return super().functions | {"expm1": lambda value: inductor.expm1(self.lift(value))}
 
     def without_graph(self, array: Array) -> Array:
         return array.detach() if array.requires_grad or forward_ad._current_level >= 0 else array
 
     def detach(self, array: Array) -> Array:
         return array.detach()
-
-
-def _sum_in_runs(array: Array, axes: int) -> Array:
-    """On a CPU, Inductor adds float64 one element after another, so a long sum would drift."""
-    summed, length = tuple(range(-axes, 0)), array.shape[-axes]
-    if math.prod(array.shape[array.ndim - axes + 1 :]) >= _SHORTEST_ROW:
-        return _sum_in_runs(_sum_in_runs(array, axes - 1), 1)
-    if length < 3 * _RUN:
-        return array.sum(summed)
-    runs = (length - 2) // _RUN  # A rest of 0 or 1 would need a graph of its own.
-    whole, rest = array.split([runs * _RUN, length - runs * _RUN], -axes)
-    return whole.unflatten(-axes, (runs, _RUN)).sum(summed).sum(-1) + rest.sum(summed)
-
-
-def _expm1(array: Array) -> Array:
-    # Inductor writes it as exp(x) - 1, which has no digits left near zero.
-    return torch.tanh(array / 2) * (array.exp() + 1) if _is_compiling() else array.expm1()
 
 
 _on_device = cache(TorchBackend)
