@@ -109,11 +109,13 @@ def with_keywords(report, truth, prediction, weights):
     mask = weights < 0.9
     rows = truth.reshape(64, -1), prediction.reshape(64, -1)
     columns = truth.reshape(-1, 8), prediction.reshape(-1, 8)
+    wide = truth.reshape(-1, 1024), prediction.reshape(-1, 1024)
     calls = {
         "with a mask": partial(five, truth, prediction, mask=mask),
         "with weights": partial(five, truth, prediction, weights=weights),
         "per row of 64": partial(five, *rows, axis=1),
         "per column of 8": partial(five, *columns, axis=0),
+        "per column of 1,024": partial(five, *wide, axis=0),
     }
     read = partial(torch.dot, torch.from_numpy(truth), torch.from_numpy(prediction))
     race = report.race({READ: read, **calls})
@@ -127,8 +129,10 @@ def with_keywords(report, truth, prediction, weights):
     check("with weights", truth, prediction, sample_weight=weights.astype(float))
     check("per row of 64", rows[0].T, rows[1].T, multioutput="raw_values")
     check("per column of 8", *columns, multioutput="raw_values")
+    check("per column of 1,024", *wide, multioutput="raw_values")
     for work in calls:
-        report.within(f"five, large, {work}", race, READ, ours=work, at_most=3)
+        goal = None if work == "per column of 1,024" else 3
+        report.within(f"five, large, {work}", race, READ, ours=work, at_most=goal)
 
 
 def on_jax(report, truth, prediction, platform="cpu", at_most=1):
