@@ -51,6 +51,9 @@ class _Launch:
                 summary[...] = onto
         start = ctypes.byref(ctypes.c_char.from_buffer(partials))
         counter = ctypes.byref(ctypes.c_int64())
+        if self.tiling.units == 1:  # Sharing would be a twentieth of a small update.
+            self.kernel(self.table, counter, start, *addresses)
+            return summary
         call = partial(self.kernel, self.table, counter, start, *addresses)
         share_kernel(call, self.tiling.units, operands)
         if self.tiling.partials == 1:
