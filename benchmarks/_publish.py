@@ -23,7 +23,8 @@ def rounded(value):
 
 
 def table_row(row):
-    figure = rounded(row.value) + ("" if row.unit.startswith("x ") else " ") + row.unit
+    unit = row.unit if row.value >= 1 else row.unit.replace(FASTER, "x as fast as ")
+    figure = rounded(row.value) + ("" if unit.startswith("x ") else " ") + unit
     goal = row.target + (", **missed**" if row.met is False else "")
     return f"| {row.work} | {figure} | {row.times} | {goal} |"
 
@@ -34,7 +35,8 @@ def chart(rows):
     figure = Figure(figsize=(9, 0.8 + 0.27 * len(rows)), layout="constrained")
     axes = figure.subplots()
     labels = [f"{row.work} ({row.unit.removeprefix(FASTER)})" for row in rows]
-    bars = axes.barh(labels, [row.value - 1 for row in rows], left=1, color="#3b75af")
+    starts = [min(row.value, 1) for row in rows]  # So that every bar has its label on the right.
+    bars = axes.barh(labels, [abs(row.value - 1) for row in rows], left=starts, color="#3b75af")
     axes.bar_label(bars, [f"{rounded(row.value)}x" for row in rows], padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xscale="log", xlabel="Times faster than the peer in brackets", xmargin=0.1)
