@@ -232,10 +232,6 @@ class Backend:
         """The greatest element over the last `axes` axes; NaN if any is."""
         return self.xp.max(self._flatten(array, axes), axis=-1)
 
-    def pick(self, array: Array, axes: int) -> Array:
-        """Any one of the values along the last `axes` axes."""
-        return array[(..., *[0] * axes)]
-
     def _flatten(self, array: Array, axes: int) -> Array:
         split = array.ndim - axes
         return self.xp.reshape(array, (*array.shape[:split], math.prod(array.shape[split:])))

@@ -103,7 +103,7 @@ class Slices:
         return self.backend.max(self.whole(array), self.axes) if self.length else self.sum(0.0)
 
     def any(self, array: Array) -> Array:
-        return self.backend.pick(self.whole(array), self.axes) if self.length else self.sum(0.0)
+        return self.whole(array)[(..., *[0] * self.axes)] if self.length else self.sum(0.0)
 
     def spread(self, array: Array) -> Array:
         return array[(..., *[None] * self.axes)] if self.slices else array
