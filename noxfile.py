@@ -56,7 +56,7 @@ def jax(session, backend):
     skip_on_intel_macs(session)
     install(session, "test-jax", extras="jax")
     slow = ["--ignore=tests/analysis", "--ignore=tests/losses"] if backend == "jax-x64" else []
-    test(session, backend, *slow)
+    test(session, backend, *slow, *["--ignore-glob=*_cuda.py"] * (sys.platform != "linux"))
 
 
 @nox.session
@@ -85,10 +85,11 @@ def strict(session):
 
 @nox.session
 def oldest(session):
-    """NumPy with the required dependencies alone, at their oldest supported versions."""
+    """NumPy with no compiler, and the required dependencies at their oldest supported versions."""
     if sys.version_info >= (3, 13):
         session.skip("the oldest NumPy is not built for this Python")
     install(session, "test", *floors("array-api-compat", "numpy"))
+    session.run("python", "-m", "pip", "uninstall", "--quiet", "--yes", "llvmlite")
     test(session, "numpy", "--installed-only")
 
 
@@ -118,8 +119,14 @@ def oldest_compilers(session):
     install(session, "test", *floors("jax", "llvmlite"))
     kernels = ["core/test_machine_code", "core/test_narrow", "vision/test_padding"]
     test(session, "numpy", "-k", "not portable", *(f"tests/{name}.py" for name in kernels))
-    rules = ["core/test_long_arrays", "streams/test_jax", "losses/test_jax_windows"]
+    rules = [
+        "bridges/test_jax",
+        "core/test_long_arrays",
+        "streams/test_jax",
+        "losses/test_jax_windows",
+    ]
     quick = "(test_gradients and not images) or (shard_map and not ms_ssim) or global_answer"
+    quick += " or route or donated or unknown or platform or one_more_axis"
     test(session, "jax", "-k", quick, *(f"tests/{name}.py" for name in rules))
 
 

@@ -33,7 +33,7 @@ def run(report):
     with (
         emulator.emulated_gpu(torch.zeros(1), guarded=False),
         emulator.setting("mode", 1),
-        mock.patch.object(cuda, "is_trusted", lambda *_: True),
+        mock.patch.object(cuda, "verdict", lambda *_: True),
     ):
         five = updater(FIVE, report.size(2**24))
         report.figure("update, five, 2^24 values", launches(five), "launch", at_most=1)

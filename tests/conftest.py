@@ -29,10 +29,11 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import BACKENDS
+from tests.support import BACKENDS, ROOT
 
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the GPU is shared with CuPy
+os.environ.setdefault("XPMETRICS_CACHE_DIR", str(ROOT / ".pytest_cache/kernels"))
 gc.set_threshold(50_000)  # Compilers leave a large heap, which is slow to search so often.
 
 settings.register_profile(

@@ -68,5 +68,6 @@ from ._metrics.vision.structural import ssim_map as ssim_map
 from ._metrics.vision.texture import edge_error_share as edge_error_share
 from ._metrics.vision.texture import neighbor_correlation as neighbor_correlation
 from ._plan.calls import evaluate as evaluate
+from ._plan.explaining import explain as explain
 from ._streams.accumulator import Accumulator as Accumulator
 from ._streams.suite import Suite as Suite

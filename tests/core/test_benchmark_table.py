@@ -11,6 +11,7 @@ NOT_METRICS = {
     "Accumulator",
     "FeatureMoments",
     "Suite",
+    "explain",
     "bootstrap",
     "compare",
     "describe",

@@ -28,7 +28,8 @@ def test_squares_that_underflow(backend, engine):
     errors = np.array([0, 1e-170 if backend.float64 else 1e-20, 3, np.inf, np.nan])
     pred = backend.asarray(np.repeat(errors[:, None], LENGTH, axis=1))
     truth = backend.asarray(np.zeros(pred.shape))
-    backend.assert_close(xpm.mse(truth, pred, axis=1), [0, np.nan, 9, np.inf, np.nan])
+    lost = 1e-40 if engine == "compiled" and not backend.float64 else np.nan  # It has float64.
+    backend.assert_close(xpm.mse(truth, pred, axis=1), [0, lost, 9, np.inf, np.nan])
     backend.assert_close(xpm.max_error(truth, pred, axis=1), backend.stored(errors))
 
 

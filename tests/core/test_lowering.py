@@ -10,7 +10,7 @@ import pytest
 
 import xpmetrics as xpm
 from tests.support import run_python
-from xpmetrics._engines import lowering
+from xpmetrics._stages import lowering
 
 pytestmark = [pytest.mark.backends("numpy", "torch", gpu=False), pytest.mark.needs("llvmlite")]
 

@@ -1,4 +1,9 @@
-"""Products that are too small for the widest float give NaN, and never a score."""
+"""Products that are too small for the widest float give NaN, and never a score.
+
+The compiled engine has float64 even where its arrays' library has not, and so loses nothing there.
+"""
+
+from functools import partial
 
 import numpy as np
 import pytest
@@ -18,6 +23,18 @@ def assert_nan(backend, scores):
         backend.assert_close(score, np.full(score.shape, np.nan))
 
 
+def computes_wider(backend, engine):
+    return engine == "compiled" and not backend.float64
+
+
+def assert_nan_or_exact(backend, engine, score, *arrays):
+    scores = score(*arrays)
+    if not computes_wider(backend, engine):
+        return assert_nan(backend, scores)
+    for name, exact in score(*(backend.to_numpy(x).astype(float) for x in arrays)).items():
+        backend.assert_close(scores[name], exact, scale=1e-38)  # The least normal float32.
+
+
 @pytest.mark.parametrize("groups", [{}, {"group_ids": np.arange(64) % 2, "num_groups": 2}], ids=len)
 def test_tiny_data(backend, engine, rng, groups):
     true, pred = rng.normal(size=(2, 64)) * tiny(backend) / 10
@@ -25,7 +42,7 @@ def test_tiny_data(backend, engine, rng, groups):
     scores = xpm.evaluate(*pair, [*SQUARED, "mae"], **groups)
     errors = abs(backend.stored(pred) - backend.stored(true))
     backend.assert_close(scores.pop("mae"), errors.reshape(-1, 2).mean(0 if groups else None))
-    assert_nan(backend, scores)
+    assert_nan_or_exact(backend, engine, lambda *x: xpm.evaluate(*x, SQUARED, **groups), *pair)
 
 
 @pytest.mark.parametrize(
@@ -37,14 +54,22 @@ def test_a_users_formula(backend, engine, formula):
     metric = xpm.mean_metric(formula)
     true, pred = backend.asarray(np.zeros((3, 2))), np.array([[0, 0], [1, 1], [0, 0]])
     pred = backend.asarray(pred * tiny(backend))
-    backend.assert_close(metric(true, pred, axis=1), [0, np.nan, 0])
+    backend.assert_close(metric(true, pred, axis=1)[::2], [0, 0])
+    assert_nan_or_exact(backend, engine, lambda *x: {"": metric(*x, axis=1)[1]}, true, pred)
 
 
 def test_tiny_weights(backend, engine, rng):
     true = rng.normal(size=1000)
     pair = [*map(backend.asarray, (true, true + rng.normal(0, 0.01, 1000)))]
     weights = backend.asarray(np.full(1000, np.exp(-705 if backend.float64 else -85)))
-    assert_nan(backend, xpm.evaluate(*pair, ["rmse", "r2", "mae"], weights=weights))
+
+    def score(true, pred, weights):
+        return xpm.evaluate(true, pred, ["rmse", "r2", "mae"], weights=weights)
+
+    assert_nan_or_exact(backend, engine, score, *pair, weights)
+    stream = xpm.Accumulator(["rmse", "mae"])  # A state has only the library's own floats.
+    stream.update(*pair, weights=weights)
+    assert_nan(backend, stream.compute())
 
 
 def test_zero_stays_zero_and_a_few_lost_terms_do_no_harm(backend, engine):
@@ -66,4 +91,5 @@ def test_a_spread_that_underflows_between_batches(backend, engine):
 def test_tiny_images_and_vectors(backend, engine):
     pair = [backend.asarray(np.full((2, 2, 2), x)) for x in (0.0, tiny(backend) / 1000)]
     options = {"layout": "HWC", "data_range": tiny(backend)}
-    assert_nan(backend, xpm.evaluate(*pair, ["psnr", "endpoint_error"], **options))
+    score = partial(xpm.evaluate, metrics=["psnr", "endpoint_error"], **options)
+    assert_nan_or_exact(backend, engine, score, *pair)

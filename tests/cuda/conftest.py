@@ -4,16 +4,17 @@ import pytest
 @pytest.fixture
 def launches(backend, monkeypatch):
     """The source of each kernel that the CUDA engine launches during the test."""
-    from xpmetrics._engines.cuda import chains
-    from xpmetrics._engines.lowering import EXECUTABLES
+    from xpmetrics._engines import cuda
+    from xpmetrics._stages.lowering import EXECUTABLES
 
-    seen, launcher = [], chains.launcher
+    seen, launcher = [], cuda.launcher
 
-    def recording(module, *geometry):
-        launch = launcher(module, *geometry)
-        return lambda job: (seen.append(module.source), launch(job))
+    def recording(program, backend):
+        filled, launch, needs_scratch = launcher(program, backend)
+        sources = [each.kernel.source for each in program.launches]
+        return filled, lambda *given: (seen.extend(sources), launch(*given)), needs_scratch
 
-    monkeypatch.setattr(chains, "launcher", recording)
+    monkeypatch.setattr(cuda, "launcher", recording)
     EXECUTABLES.clear()
     yield seen
     EXECUTABLES.clear()

@@ -18,8 +18,9 @@ enum { WARP = 32, MOST_THREADS = 1024, STACK = 1 << 17 };
 enum { FINISHED };  // Any other state is the line of a barrier, or negated that of an exchange.
 
 struct { unsigned x; } threadIdx, blockIdx, blockDim, gridDim;
-enum { RUN, DO_NOTHING, CAPTURE };
+enum { RUN, DO_NOTHING, CAPTURE, REFUSE };
 long mode, launches, captured, last_stream, architecture = 90, version = 13000;
+long every_thread_has_a_context;  // As those of XLA do.
 
 static struct Launch { void (*kernel)(void*); unsigned blocks, count; long job[512]; } graph[64];
 
@@ -116,7 +117,8 @@ void replay(void) {
 int cuLaunchKernel(void* function, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
                    unsigned count, unsigned count_y, unsigned count_z, unsigned shared,
                    void* stream, void** arguments, void** extra) {
-  if (!contexts) return NO_CONTEXT;
+  if (!contexts && !every_thread_has_a_context) return NO_CONTEXT;
+  if (mode == REFUSE) return FAILED;
   if (!blocks || blocks >> 31) return INVALID_VALUE;
   if (!count || count % WARP || count > MOST_THREADS) return INVALID_VALUE;
   if (blocks_y * blocks_z * count_y * count_z != 1 || shared || extra) return INVALID_VALUE;

@@ -33,7 +33,7 @@ def _folder():
     return tempfile.TemporaryDirectory(prefix="xpmetrics-cuda-")
 
 
-def _built(command, source):
+def built(command, source):
     library = Path(tempfile.mkdtemp(dir=_folder().name)) / "library.so"
     subprocess.run([*command, "-shared", "-fPIC", "-o", library, "-"], input=source, check=True)
     return str(library)
@@ -43,7 +43,7 @@ def _built(command, source):
 def fake_driver():
     """Once it is loaded, the bindings take it for the real one, whose name it has."""
     command = ["gcc", "-xc", "-O2", "-U_FORTIFY_SOURCE", "-Wl,-soname,libcuda.so.1"]
-    library = _built(command, (HERE / "driver.c").read_bytes())
+    library = built(command, (HERE / "driver.c").read_bytes())
     return ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
 
 
@@ -66,7 +66,7 @@ def compiled_for_host(source, target):
     assert target == "sm_90"
     command = ["g++", "-xc++", "-std=c++17", "-O0", "-ffp-contract=off", "-fno-gnu-unique"]
     command += [*_CHECKS, "-Wl,-Bsymbolic", "-include", HERE / "device.h"]
-    return _built(command, (source + _ENTRY).encode()).encode() + b"\0"
+    return built(command, (source + _ENTRY).encode()).encode() + b"\0"
 
 
 class EmulatedGpu:
@@ -110,7 +110,7 @@ def emulated_gpu(example=np.zeros(()), guarded=True):  # noqa: B008
     """Takes the library and device of the array `example` for a GPU, and gives that."""
     from xpmetrics._backends import backend_of
     from xpmetrics._engines.cuda import driver
-    from xpmetrics._engines.lowering import EXECUTABLES
+    from xpmetrics._stages.lowering import EXECUTABLES
 
     backend, gpu = backend_of(example), EmulatedGpu()
 

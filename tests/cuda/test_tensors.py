@@ -34,7 +34,7 @@ def test_launches_and_no_other_operation_but_allocation(case, monkeypatch):
     from xpmetrics._engines import cuda
 
     make, shape, launches = CALLS[case]
-    monkeypatch.setattr(cuda, "is_trusted", lambda *_: True)  # The launches here do nothing.
+    monkeypatch.setattr(cuda, "verdict", lambda *_: True)  # The launches here do nothing.
     with emulator.emulated_gpu(torch.zeros(1), guarded=False), emulator.setting("mode", 1):
         call, t = make(), torch.empty(shape)
         call(t, t)
@@ -58,8 +58,7 @@ def test_launches_of_a_loss_and_that_they_build(backend, launches, monkeypatch, 
     from xpmetrics._engines import cuda
 
     build, true = cuda.driver.compiled, torch.empty(8, 3, 256, 256)
-    for check in ("is_trusted", "is_gradient_trusted"):
-        monkeypatch.setattr(cuda, check, lambda *_: True)
+    monkeypatch.setattr(cuda, "verdict", lambda *_: True)
     with emulator.emulated_gpu(torch.zeros(1), guarded=False), emulator.setting("mode", 1):
         loss(true, true.clone().requires_grad_()).backward()
     assert len(launches) == most

@@ -13,10 +13,11 @@ import xpmetrics as xpm
 from tests.cuda import emulator
 from tests.support import run_python
 from xpmetrics._backends import NUMPY
-from xpmetrics._engines import select
+from xpmetrics._engines import disk, select
 from xpmetrics._engines.cuda import check, driver, modules
 from xpmetrics._engines.cuda.driver import compiled
-from xpmetrics._engines.lowering import EXECUTABLES
+from xpmetrics._stages import lowering
+from xpmetrics._stages.lowering import EXECUTABLES
 
 pytestmark = pytest.mark.backends("cuda-host")
 
@@ -50,13 +51,13 @@ def builds(backend, monkeypatch, tmp_path):
 @pytest.fixture
 def checks(monkeypatch):
     """The shape of the truth in each run of the portable engine beside a kernel."""
-    seen, leaves = [], check.executable
+    seen, run_portably = [], lowering.run_portably
 
-    def recorded(trial, *result):
-        seen.append(trial.arguments["y_true"].shape)
-        return leaves(trial, *result)
+    def recorded(backend, work, arrays):
+        seen.append(arrays["y_true"].shape)
+        return run_portably(backend, work, arrays)
 
-    monkeypatch.setattr(check, "executable", recorded)
+    monkeypatch.setattr(lowering, "run_portably", recorded)
     return seen
 
 
@@ -97,6 +98,13 @@ def test_a_large_call_is_checked_on_its_first_rows(checks, monkeypatch):
     assert checks == [(1, 10, 1000)]
 
 
+def test_a_stage_alone_is_checked_on_the_first_rows_of_any_axis(monkeypatch):
+    monkeypatch.setattr(check, "_MOST_ELEMENTS", 10_000)
+    truth = np.arange(90_000.0).reshape(1, 90, 1000)
+    scores = xpm.evaluate(truth, truth + 2, ["spearman", "mae"], axis=(0, 1, 2))
+    assert scores == pytest.approx({"spearman": 1, "mae": 2})
+
+
 def test_a_small_call_does_not_vouch_for_the_ticket(monkeypatch):
     sabotage(monkeypatch, "MARK + gridDim.x - 1", "MARK + gridDim.x")
     assert warnings_of(lambda: xpm.mae(TRUTH, PREDICTION)) == ([3] * 3, [])
@@ -114,7 +122,7 @@ def test_zeros_and_fill_values_vouch_for_nothing(monkeypatch):
 
 def test_running_out_of_memory_is_not_the_kernels_fault(monkeypatch, launches):
     with monkeypatch.context() as patch:
-        patch.setattr(check, "run_portably", mock.Mock(side_effect=MemoryError))
+        patch.setattr(lowering, "run_portably", mock.Mock(side_effect=MemoryError))
         assert warnings_of(lambda: xpm.mse(TRUTH, PREDICTION)) == ([9] * 3, [])
     launches.clear()
     assert (xpm.mse(TRUTH, PREDICTION), len(launches)) == (9, 2)
@@ -238,15 +246,16 @@ def test_a_folder_that_cannot_be_written_only_costs_time(monkeypatch):
 def test_racing_writers_leave_only_whole_files_and_few_of_them(monkeypatch, tmp_path):
     def race(writer):
         for step in range(40):
-            modules._write(f"name{step % 4}", bytes([writer]) * 100_000)
-            found = modules._read(f"name{(step + 1) % 4}")
+            disk.write(f"name{step % 4}", bytes([writer]) * 100_000)
+            found = disk.read(f"name{(step + 1) % 4}")
             assert found is None or (len(found), len(set(found))) == (100_000, 1)
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(race, range(4)))
     assert len(list((tmp_path / "cache").iterdir())) == 4
-    monkeypatch.setattr(modules, "_MOST_FILES", 2)
-    modules._write("last", b"")
+    monkeypatch.setattr(disk, "_MOST_FILES", 2)
+    disk._trim.cache_clear()
+    disk.write("last", b"")
     assert len(list((tmp_path / "cache").iterdir())) == 2
 
 

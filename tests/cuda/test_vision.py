@@ -3,7 +3,7 @@
 import pytest
 
 import xpmetrics as xpm
-from xpmetrics._engines.lowering import EXECUTABLES
+from xpmetrics._stages.lowering import EXECUTABLES
 
 pytestmark = [pytest.mark.backends("cuda-host", "cupy", "torch-cuda"), pytest.mark.engines("cuda")]
 

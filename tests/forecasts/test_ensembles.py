@@ -133,10 +133,10 @@ def test_every_kind_of_metric_scores_the_mean(backend, engine, rng):
 
 @FUSED
 def test_one_kernel_reads_the_members_for_all_scores(backend, engine, rng, monkeypatch):
-    from xpmetrics._engines import inner
+    from xpmetrics._stages import inner
 
-    jobs, job = [], inner.Job
-    monkeypatch.setattr(inner, "Job", lambda *given: jobs.append(given[3]) or job(*given))
+    jobs, job = [], inner.InnerSums
+    monkeypatch.setattr(inner, "InnerSums", lambda *given: jobs.append(given[3]) or job(*given))
     t, x = tied(rng, 23, 50)
     names = ["crps", "ensemble_spread", "rmse"]
     with monkeypatch.context() as patch:

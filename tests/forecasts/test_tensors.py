@@ -7,7 +7,7 @@ import torch
 import xpmetrics as xpm
 from tests.losses.conftest import fused  # noqa: F401
 from tests.support.forecasts import KINDS, bound, exact_gradients
-from xpmetrics._engines.backward import Differentiable
+from xpmetrics._bridges.torch import Node
 
 pytestmark = pytest.mark.backends("torch", gpu=False)
 
@@ -27,7 +27,7 @@ def test_the_backward_pass_is_fused(backend, kind, rng, monkeypatch):
         return torch.autograd.grad(loss, [*given.values()])
 
     gradients()  # A GPU checks its first call against the portable engine.
-    monkeypatch.delattr(Differentiable, "portably")
+    monkeypatch.delattr(Node, "portably")
     monkeypatch.delattr("xpmetrics._engines.portable.inner.summarised")
     for name, found in zip(arrays, gradients(), strict=True):
         backend.assert_close(found, sum(x[name] for x in right), dtype="float32", scale=0.1)

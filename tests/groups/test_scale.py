@@ -7,8 +7,8 @@ import pytest
 
 import xpmetrics as xpm
 from tests.support.memory import peak_bytes
-from xpmetrics._engines import groups
-from xpmetrics._engines.lowering import EXECUTABLES
+from xpmetrics._stages import reduce
+from xpmetrics._stages.lowering import EXECUTABLES
 
 ROWS = 300_000
 
@@ -17,7 +17,7 @@ ROWS = 300_000
 def either_way(request, monkeypatch):
     """A fused engine reads a few groups as masks. This also has it take them as it does many."""
     if request.param == "one by one":
-        monkeypatch.setattr(groups, "_FEW", 0)
+        monkeypatch.setattr(reduce, "_FEW_GROUPS", 0)
     EXECUTABLES.clear()
     yield
     EXECUTABLES.clear()

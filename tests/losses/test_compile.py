@@ -16,8 +16,8 @@ from tests.support.processes import run_python
 from tests.support.reference import GENERAL, sample
 from tests.vision.test_table import CASES
 from xpmetrics._backends import backend_of
-from xpmetrics._engines.backward import Differentiable
-from xpmetrics._engines.opaque import Opaque
+from xpmetrics._bridges.torch import Node
+from xpmetrics._bridges.torch_compile import _Call
 from xpmetrics.torch import Metric
 
 pytestmark = [pytest.mark.backends("torch"), pytest.mark.needs("llvmlite", "scipy")]
@@ -163,10 +163,10 @@ def test_the_backward_pass_does_not_score_again(images, name, monkeypatch):
             monkeypatch.setattr(run, "forward", None)
         return run
 
-    (t, p), lowered = images(), Opaque.lowered
+    (t, p), lowered = images(), _Call.lowered
     score = torch.compile(lambda t, p: LOSSES[name](t, p), fullgraph=True)(t, p.requires_grad_())
-    monkeypatch.setattr(Opaque, "lowered", without_forward)
-    monkeypatch.setattr(Opaque, "in_stages", None)
+    monkeypatch.setattr(_Call, "lowered", without_forward)
+    monkeypatch.setattr(_Call, "in_stages", None)
     score.backward()
 
 
@@ -174,7 +174,7 @@ def test_an_operator_falls_back_when_it_runs(images, monkeypatch):
     loss, pair = LOSSES["ssim"], images()
     compiled, _ = watched(lambda t, p: loss(t, p))
     with_gradients(compiled, *pair)
-    monkeypatch.setattr(Differentiable, "backward", lambda *_: None)
+    monkeypatch.setattr(Node, "backward", lambda *_: None)
     assert_same(with_gradients(compiled, *pair), with_gradients(loss, *pair))
     monkeypatch.setenv("XPMETRICS_ENGINE", "portable")
     assert_same(with_gradients(compiled, *pair), with_gradients(loss, *pair))

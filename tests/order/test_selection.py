@@ -7,7 +7,7 @@ import pytest
 
 import xpmetrics as xpm
 from tests.order.test_long import METRICS, QUANTILES
-from xpmetrics._engines import sort
+from xpmetrics._engines.portable import sort
 
 pytestmark = [pytest.mark.backends("numpy", "torch", gpu=False), pytest.mark.engines("compiled")]
 

@@ -15,8 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from .._backends import Backend
-from .._engines.portable.reduce import elements
-from .._engines.reduce import terms_of
+from .._engines.portable.reduce import elements, terms_of
 from .._formula import symbolic as sym
 from .._formula.reduction import reduction_for
 from .._inputs.families import Family

@@ -22,8 +22,6 @@ from .units import Units
 
 # Elements in the resamples that one thread copies at a time.
 _MOST_ELEMENTS = 2**18
-# These fall as a mean loss rises, and so have its skew and its tail.
-_LOSSES = {"d2_absolute_error": "mae", "d2_pinball": "pinball"}
 
 
 @dataclass(frozen=True)
@@ -63,7 +61,7 @@ def _items(subject: Subject) -> list[Item]:
 def stand_in_for(subject: Subject) -> Plan:
     """A mean in the place of each score, to tell how the samples bear on it."""
     items = _items(subject)
-    return plan_for(tuple(recast(x, _LOSSES.get(x.definition.name, "bias")) for x in items))
+    return plan_for(tuple(recast(x, x.definition.falls_with or "bias") for x in items))
 
 
 def rescored(subject: Subject, stand_in: Measured, units: Units, draws: Draws) -> Iterator[Piece]:
@@ -79,7 +77,7 @@ def rescored(subject: Subject, stand_in: Measured, units: Units, draws: Draws) -
     apply = map_in_threads if backend.runs_blocks_in_threads else map
     parts = apply(resample, draws.runs(_MOST_ELEMENTS // subject.batch.size))
     scores, size = np.concat([contrast(whole), *parts]), np.abs(whole).max(axis=(0, 1))
-    has_loss = [item.definition.name in _LOSSES for item in _items(subject)]
+    has_loss = [bool(item.definition.falls_with) for item in _items(subject)]
     for groups, columns, means in reweighted(stand_in, units, draws):
         found = means._replace(
             scores=scores[:, groups, columns],

@@ -9,16 +9,15 @@ import numpy as np
 
 from .._backends import Backend
 from .._backends.base import Uncached
-from .._engines.groups import slots
+from .._engines.portable.groups import slots
 from .._inputs.batch import Batch
 from .._plan.passes import StatisticsPass
 from .._plan.plan import Plan
-from .._plan.renumbering import as_renumbered_entries, has_few_groups_each, renumbered
+from .._plan.renumbering import has_few_groups_each
 from .._plan.samples import (
     Entries,
-    as_entries,
-    as_grouped_entries,
     clustered,
+    entries_from,
     ids_of_samples,
     per_sample,
 )
@@ -80,57 +79,38 @@ def aligned(sides: Sequence[Entries]) -> Sequence[Entries]:
 
 @dataclass(frozen=True)
 class _PerSample:
-    """`per_sample`, for `width` of the groups or for all of them together."""
+    """`per_sample`, for all the groups, or for `width` of them from a first one on."""
 
     source: StatisticsPass
     axes: tuple[Any, ...]  # Of the batch.
     width: int | None
 
-    def __call__(self, backend: Backend, operands: Arrays, first_group: Array) -> Array:
+    def __call__(self, backend: Backend, operands: Arrays, first_group: Array) -> Any:
         batch = self.source.prepared(Batch(backend, operands, *self.axes))
         if self.width:
             batch = batch.with_operands({"group_ids": slots(batch) - first_group})
             batch = batch._replace(num_groups=self.width)
-        return per_sample(self.source, batch, bool(self.width))
-
-
-@dataclass(frozen=True)
-class _Renumbered:
-    """`per_sample` for each sample's own groups, and their ids."""
-
-    source: StatisticsPass
-    axes: tuple[Any, ...]
-
-    def __call__(self, backend: Backend, operands: Arrays) -> list[Array]:
-        batch, ids = renumbered(self.source.prepared(Batch(backend, operands, *self.axes)))
-        return [per_sample(self.source, batch, True), ids]
+        return per_sample(self.source, batch)
 
 
 def entries_of(plan: Plan, source: StatisticsPass, batch: Batch) -> Entries:
     backend, count = batch.backend, batch.num_groups
 
-    def run(step: Any, *arguments: Array) -> Any:
+    def read(width: int | None = None, first: int = 0) -> Entries:
+        step: Any = _PerSample(source, batch[2:], width)
         step = Uncached(step) if plan.calls_user_code else step
-        return backend.call(step, batch.operands, *arguments)
+        states, ids = backend.call(step, batch.operands, backend.index(first))
+        entries = entries_from(backend, states, ids, width or count)
+        return entries._replace(groups=entries.groups + first)
 
-    def read(width: int | None = None, first: int = 0) -> Array:
-        state = run(_PerSample(source, batch[2:], width), backend.index(first))
-        return np.asarray(backend.to_numpy(state), np.float64)
-
-    if count is None:
-        return as_entries(read())
-    if ids_of_samples(batch) is not None:
-        ids = backend.to_numpy(slots(batch))
-        return as_entries(read(), np.where(ids < count, ids, -1))
-    if has_few_groups_each(batch):
-        state, ids = map(backend.to_numpy, run(_Renumbered(source, batch[2:])))
-        return as_renumbered_entries(np.asarray(state, np.float64), ids)
-
+    if count is None or ids_of_samples(batch) is not None or has_few_groups_each(batch):
+        return read()
     slices = math.prod(batch.shape[axis] for axis in {0, *batch.sliced})
     width = _MOST_NUMBERS // (2 * len(source.scorer.reduction.rows) * max(1, slices))
     width = min(count, max(1, width))
-    parts = [as_grouped_entries(read(width, first), first) for first in range(0, count, width)]
-    states, groups, samples, _ = zip(*parts, strict=True)
+    states, groups, samples, _ = zip(
+        *(read(width, at) for at in range(0, count, width)), strict=True
+    )
     entries = Entries(np.concat(states, 2), np.concat(groups), np.concat(samples), batch.shape[0])
     order = np.argsort(entries.samples, kind="stable")
     return entries.at(order[entries.groups[order] < count])

@@ -7,18 +7,12 @@ from .._plan.plan import Plan, plan_for
 from .._plan.request import Item
 from .._typing import Array
 
-_FIXED = {"max_error": 1.0, "median_absolute_error": 0.5}
-_CHOSEN = ("error_quantile", "approx_error_quantile")
-
 
 def quantile_of(item: Item) -> float | None:
     """Which quantile of the absolute error a metric is, if it is one."""
-    definition = item.definition
-    if definition is not BUILT_IN.get(definition.name):
-        return None
-    if definition.name in _CHOSEN:
-        return float(dict(item.options).get("quantile", definition.own_options["quantile"].default))
-    return _FIXED.get(definition.name)
+    if isinstance(chosen := item.definition.error_quantile, str):
+        return float(dict(item.options).get(chosen, item.definition.own_options[chosen].default))
+    return chosen
 
 
 def support_of(quantile: float, count: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -43,11 +43,12 @@ class Backend:
     name = "array API"
     is_host = False  # Whether the LLVM engine can read this device's memory.
     gpu: Gpu | None = None  # Set where the CUDA engine can.
+    data_field = 0  # Where in an array's object its `address` lies, if native code can read it.
     runs_blocks_in_threads = False
     branches_freely = False  # Whether reading a value costs no wait and breaks no trace.
     prefers_scatter = False  # Whether `scatter` goes in order, and far faster than a sort.
-    sums_together = False  # Whether `sums` beats summing each term as soon as it is made.
-    takes_rules = False  # Whether it has `with_rule`.
+    bridge = ""  # The module of `_bridges` that takes the arrays for which `is_traced` holds.
+    longest_selection: float = 0  # The longest slice whose quantiles a fused engine should find.
     is_chunked = False  # Its arrays are lazy grids of the arrays of another backend.
 
     def __init__(self, xp: Any, device: Any, dtypes: Sequence[str]) -> None:
@@ -88,14 +89,6 @@ class Backend:
         """How many elements the portable engine takes at a time; None for all of them."""
         return None
 
-    def is_readable(self, array: Array) -> bool:
-        """Whether a fused engine may read `array` by its address and `strides`."""
-        return False
-
-    def stride_pattern(self, arrays: Iterable[Array | None]) -> Hashable:
-        """A key of the strides of a backward pass's arrays, or None unless each `is_readable`."""
-        return None
-
     @staticmethod
     def address(array: Array) -> int:
         raise NotImplementedError
@@ -104,20 +97,16 @@ class Backend:
         """What makes an array for a kernel to fill. Only a gradient is ever not in C order."""
         raise NotImplementedError
 
-    def autograd(self) -> Any:
-        """The module that puts a fused executable into this library's autograd graph."""
-        raise NotImplementedError
-
-    def operators(self) -> Any:
-        """While a compiler is tracing, the module that puts opaque work into its graph."""
-        return None
+    def takes_operators(self) -> bool:
+        """Whether `torch.compile` is tracing, and its graph may call work that it cannot see."""
+        return False
 
     def host_view(self, array: Array) -> Array | None:
         """The elements as a NumPy array, if they are on the host and nothing records them."""
         return None
 
     def strides(self, array: Array) -> Sequence[int]:
-        """In bytes for an array that `is_readable`. Of any other, only their order counts."""
+        """In bytes for an array that has a signature. Of any other, only their order counts."""
         return range(array.ndim, 0, -1)
 
     # Data in and out
@@ -248,29 +237,9 @@ class Backend:
         """The sum over the last `axes` axes, with an error that does not grow with their size."""
         return self.xp.sum(self._flatten(array, axes), axis=-1)
 
-    def sum_of_rows(self, array: Array) -> Array:
-        """The `sum` over a short last axis, for which a compiler need not write `array` out."""
-        return self.sum(array, 1)
-
     def dot(self, first: Array, second: Array, axes: int) -> Array:
         """The `sum` of the product of two arrays of one shape."""
         return self.sum(first * second, axes)
-
-    def sums(
-        self, arrays: Sequence[Array], axes: int, operations: Sequence[frozenset[str]]
-    ) -> Sequence[Array]:
-        """The `sum` of each of several arrays of one shape, and the operations that made each."""
-        return [self.sum(array, axes) for array in arrays]
-
-    def sums_in_place(self, operands: Sequence[Array], operations: frozenset[str]) -> bool:
-        """Whether a term with only these operations sums so much faster that it repays a branch."""
-        return False
-
-    def revised(
-        self, result: Array, is_doubtful: Array, again: Callable[[Arrays], Array], arrays: Arrays
-    ) -> Array:
-        """`again(arrays)` if `result` is doubtful. The two must have the same gradient."""
-        return again(arrays) if is_doubtful else result
 
     def max(self, array: Array, axes: int) -> Array:
         """The greatest element over the last `axes` axes; NaN if any is."""
@@ -288,28 +257,9 @@ class Backend:
         """The lower factor; None if there is none, or if a caller could not branch on that."""
         return None
 
-    def once(self, function: Callable[..., Result], *trees: Any) -> Result:
-        """`function(*trees)`, which a compiler must not repeat for each view of the result."""
-        return function(*trees)
-
-    def together(self, arrays: Sequence[Array], is_short: bool = False) -> list[Array]:
-        """Floats that a compiler should write out once, in one loop, whose body may be short."""
-        return [*arrays]
-
-    def with_rule(
-        self,
-        forward: Callable[..., tuple[Array, Any]],
-        pull: Callable[[Any, Array], list[Array]],
-        axes: int,
-        arrays: list[Array],
-        *constants: Any,
-    ) -> Array:
-        """The result of `result, kept = forward(arrays, *constants)`, differentiated by `pull`.
-
-        `pull(kept, cotangent)` gives the cotangents of `arrays`, which have one shape. If `axes` is
-        not 0, the result has one number for all of that many last axes, and `pull` is given 1.
-        """
-        raise NotImplementedError
+    def stored(self, tree: Result) -> Result:
+        """The same arrays, which a compiler must compute once and not again for each use."""
+        return tree
 
     def stacked(self, function: Callable[[Any], Arrays], count: int, axis: int) -> Arrays:
         """The results of `function` for each index below `count`, which may come as an array."""

@@ -45,9 +45,6 @@ class CuPyBackend(Backend):
     def block_size(self, arrays: Sequence[Array]) -> int:
         return 2**24
 
-    def is_readable(self, array: Array) -> bool:
-        return True
-
     @staticmethod
     def address(array: Array) -> int:
         return int(array.data.ptr)

@@ -1,6 +1,6 @@
 """JAX. Arrays may be traced or sharded, so placement is left to JAX and no device is named."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from types import MethodType
 from typing import Any
@@ -11,7 +11,6 @@ import numpy as np
 
 from .._caching import cached_on_owner
 from .._typing import Array, Arrays, Shape
-from . import xla, xla_elementary, xla_sums
 from .base import STANDARD_DTYPES, Backend, Result, Uncached
 
 
@@ -42,12 +41,6 @@ def _may_be_sharded(array: Array) -> bool:
     return any(mesh.shape[axis] > 1 for axis in mesh.auto_axes)
 
 
-def _are_long_on_a_cpu(arrays: Sequence[Array]) -> bool:
-    """Unless they are sharded, when runs of them would straddle the devices."""
-    is_long = any(array.size >= 2**13 for array in arrays)
-    return is_long and jax.default_backend() == "cpu" and not any(map(_may_be_sharded, arrays))
-
-
 @jax.custom_jvp
 def _abs(array: Array) -> Array:
     return jnp.abs(array)
@@ -70,9 +63,7 @@ def _divide_jvp(arrays: Sequence[Array], tangents: Sequence[Array]) -> tuple[Arr
 
 
 class JaxBackend(Backend):
-    name = "JAX"
-    sums_together = True
-    takes_rules = True
+    name, bridge = "JAX", "jax"
 
     def __init__(self, x64: bool) -> None:
         super().__init__(jnp, None, [name for name in STANDARD_DTYPES if x64 or "64" not in name])
@@ -118,32 +109,6 @@ class JaxBackend(Backend):
             return self.sum(array.sum(-1), axes - 1)
         return super().sum(array, axes)
 
-    def sum_of_rows(self, array: Array) -> Array:
-        pays = jax.default_backend() == "cpu" and array.shape[-1] <= xla_sums.LONGEST_ROW
-        return xla_sums.of_rows(array) if pays else array.sum(-1)
-
-    def sums(
-        self, arrays: Sequence[Array], axes: int, operations: Sequence[frozenset[str]]
-    ) -> Sequence[Array]:
-        if not _are_long_on_a_cpu(arrays):
-            return super().sums(arrays, axes, operations)
-        return xla_sums.sums(arrays, axes, operations)
-
-    def sums_in_place(self, operands: Sequence[Array], operations: frozenset[str]) -> bool:
-        return _are_long_on_a_cpu(operands) and operations <= xla_sums.IN_PLACE
-
-    def revised(
-        self, result: Array, is_doubtful: Array, again: Callable[[Arrays], Array], arrays: Arrays
-    ) -> Array:
-        # With no gradient through the branch, nothing is kept for the side that was not taken.
-        def change(result: Array, arrays: Arrays) -> Array:
-            return jnp.where(jnp.isfinite(result), again(arrays) - result, 0)
-
-        def none(result: Array, _: Arrays) -> Array:
-            return jnp.zeros_like(result)
-
-        return result + jax.lax.cond(is_doubtful, change, none, *self.detach((result, arrays)))
-
     def search_rows(self, ordered: Array, wanted: Array, span: int) -> Array:
         # Joining the rows would bring those of all devices to each.
         wanted = jnp.broadcast_to(wanted, (len(ordered), wanted.shape[1]))
@@ -163,42 +128,8 @@ class JaxBackend(Backend):
         last = tuple(range(-axes, 0))
         return jnp.where(jnp.isnan(abs(array).sum(last)), jnp.nan, array.max(last))
 
-    def once(self, function: Callable[..., Result], *trees: Any) -> Result:
-        if jax.default_backend() != "cpu":
-            return xla.barrier(function(*trees))
-        # On the CPU, XLA fuses across a barrier, but not across a branch that it cannot foresee.
-        result: Result = jax.lax.cond(xla.barrier(jnp.bool_(True)), function, function, *trees)
-        return result
-
-    def together(self, arrays: Sequence[Array], is_short: bool = False) -> list[Array]:
-        return [*xla.together.bind(*jnp.broadcast_arrays(*arrays), is_short=is_short)]
-
-    def with_rule(
-        self,
-        forward: Callable[..., tuple[Array, Any]],
-        pull: Callable[[Any, Array], list[Array]],
-        axes: int,
-        arrays: list[Array],
-        *constants: Any,
-    ) -> Array:
-        traced = jax.jit(forward)  # Once for both the function and its rule.
-        function = jax.custom_jvp(lambda *given: traced(*given)[0])
-
-        # A custom_vjp would rule out forward mode. These tangents transpose to `pull`.
-        @function.defjvp
-        def _(given: Any, tangents: Any) -> tuple[Array, Array]:
-            result, kept = traced(*given)
-            if axes:
-                pairs = zip(jax.jit(lambda kept: pull(kept, 1.0))(kept), tangents[0], strict=True)
-                return result, sum((x * y).sum(range(-axes, 0)) for x, y in pairs)
-            linear = partial(jax.checkpoint(pull, prevent_cse=False), kept)
-            return result, jax.linear_transpose(linear, result)(tangents[0])[0]
-
-        zero = self.zeros((), {str(at): x for at, x in enumerate(arrays)})
-        arrays = [x + zero for x in arrays]  # In shard_map they then vary as their cotangents do.
-        # A rule is traced with the mesh set, even if it is empty, and that is part of jit's key.
-        with jax.sharding.use_abstract_mesh(jax.sharding.get_abstract_mesh()):
-            return function(arrays, *constants)
+    def stored(self, tree: Result) -> Result:
+        return jax.lax.optimization_barrier(tree)  # type: ignore[no-untyped-call, no-any-return]
 
     def stacked(self, function: Callable[[Any], Arrays], count: int, axis: int) -> Arrays:
         found = jax.lax.map(function, self.arange(count))  # Compiled once, whatever the count.
@@ -210,12 +141,6 @@ class JaxBackend(Backend):
     def abs(self, array: Array) -> Array:
         return _abs(array)
 
-    def log1p(self, array: Array) -> Array:
-        return (xla_elementary if _are_long_on_a_cpu([array]) else jnp).log1p(array)
-
-    def expm1(self, array: Array) -> Array:
-        return (xla_elementary if _are_long_on_a_cpu([array]) else jnp).expm1(array)
-
     def divide(self, dividend: Array, divisor: Array) -> Array:
         return _divide(dividend, divisor)
 
@@ -224,4 +149,24 @@ _with_precision = cache(JaxBackend)
 
 
 def backend_of(array: Any) -> Backend:
-    return _with_precision(jax.dtypes.canonicalize_dtype(np.float64) == np.float64)
+    return _with_precision(jax.config.jax_enable_x64)  # type: ignore[attr-defined]
+
+
+def is_plain(array: Array) -> bool:
+    """Whether an array's lengths are numbers, and its type says nothing of sharding."""
+    kind = jax.typeof(array)
+    return not kind.sharding.mesh.explicit_axes and {int}.issuperset(map(type, kind.shape))
+
+
+def manual_axes(array: Array) -> frozenset[Any]:
+    """The axes of a mesh along which an array inside `shard_map` varies."""
+    kind = jax.typeof(array)
+    return kind.vma if hasattr(kind, "vma") else kind.manual_axis_type.varying  # type: ignore[no-any-return]
+
+
+def signature(arrays: Iterable[Any], key: list[Any]) -> tuple[Any, ...] | None:
+    for array in arrays:
+        if not (isinstance(array, jax.Array) and is_plain(array)):
+            return None
+        key += array.shape, array.dtype
+    return (*key, backend_of(None))

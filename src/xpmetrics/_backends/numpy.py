@@ -31,6 +31,7 @@ def keep_freed_blocks() -> None:
 class NumPyBackend(Backend):
     name = "NumPy"
     is_host = True
+    data_field = _DATA
     runs_blocks_in_threads = True
     branches_freely = True
     prefers_scatter = True
@@ -39,9 +40,6 @@ class NumPyBackend(Backend):
         if any(array.size > _BLOCK // 8 for array in arrays):
             keep_freed_blocks()
         return _BLOCK
-
-    def is_readable(self, array: Array) -> bool:
-        return array.dtype.isnative  # type: ignore[no-any-return]
 
     @staticmethod
     def address(array: Array) -> int:
@@ -164,7 +162,7 @@ NUMPY = NumPyBackend(np, None, STANDARD_DTYPES)
 
 def signature(arrays: Iterable[Any], key: list[Any]) -> tuple[Any, ...] | None:
     for array in arrays:
-        if type(array) is not np.ndarray:
+        if type(array) is not np.ndarray or not array.dtype.isnative:
             return None
         key += array.shape, array.strides, array.dtype
     return tuple(key)

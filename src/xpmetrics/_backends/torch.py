@@ -1,8 +1,7 @@
 """PyTorch."""
 
-import importlib
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -11,7 +10,7 @@ import torch
 
 from .._formula.graph import FINE_BITS
 from .._typing import Array, Shape
-from . import autograd, inductor, torch_private
+from . import inductor, torch_private
 from .base import STANDARD_DTYPES, Backend
 from .torch_private import in_forward_mode, in_function_transform, is_compiling, is_tracing
 from .torch_windows import correlate
@@ -40,7 +39,7 @@ class _Gpu:
 
 
 class TorchBackend(Backend):
-    name = "PyTorch"
+    name, bridge = "PyTorch", "torch"
     address = staticmethod(torch.Tensor.data_ptr)  # type: ignore[assignment]
 
     def __init__(self, device: torch.device) -> None:
@@ -66,19 +65,6 @@ class TorchBackend(Backend):
             return None
         return 2**17 if self.is_host else 2**24
 
-    def is_readable(self, array: Array) -> bool:
-        return self.stride_pattern((array,)) is not None
-
-    def stride_pattern(self, arrays: Iterable[Array | None]) -> Hashable:
-        if is_tracing():
-            return None
-        pattern = []
-        for x in arrays:
-            if x is not None and not (type(x) in _PLAIN and torch_private.holds_its_values(x)):
-                return None
-            pattern.append(x if x is None else x.stride())
-        return tuple(pattern)
-
     def allocator(self, shape: Shape, dtype: str, strides: Sequence[int]) -> Callable[[], Array]:
         kind = getattr(torch, dtype)
         steps = [stride // kind.itemsize for stride in strides]
@@ -87,16 +73,10 @@ class TorchBackend(Backend):
             return empty
         return partial(torch.empty_like, empty())  # Nearly twice as quick.
 
-    def autograd(self) -> Any:
-        return autograd
-
-    def operators(self) -> Any:
+    def takes_operators(self) -> bool:
         # An exported graph must run in another process, and transforms need each operation.
-        if not is_compiling() or torch.compiler.is_exporting():
-            return None
-        if in_function_transform() or in_forward_mode():
-            return None
-        return importlib.import_module(".operators", __package__)
+        is_transformed = in_function_transform() or in_forward_mode()
+        return is_compiling() and not (torch.compiler.is_exporting() or is_transformed)
 
     def host_view(self, array: Array) -> Array | None:
         if not self.is_host or self.is_traced(array):
@@ -105,7 +85,7 @@ class TorchBackend(Backend):
         return self.to_numpy(array.float() if is_exotic else array)
 
     def strides(self, array: Array) -> Sequence[int]:
-        if not self.is_readable(array):
+        if signature((array,), []) is None:
             return super().strides(array)
         return tuple([stride * array.itemsize for stride in array.stride()])
 
@@ -214,10 +194,11 @@ def signature(arrays: Iterable[Any], key: list[Any]) -> tuple[Any, ...] | None:
         return None
     try:
         for x in arrays:
-            if type(x) not in _PLAIN:
+            # A tensor that autograd knows to be zero has no memory, nor has one that was freed.
+            if type(x) not in _PLAIN or not x.data_ptr() or x.is_neg():
                 return None
             needs_gradient = x.requires_grad and torch.is_grad_enabled()
-            key += x.shape, x.stride(), x.dtype, x.is_cpu or x.device, needs_gradient, x.is_neg()
-    except RuntimeError:  # A sparse or nested tensor has no strides. Asking first would cost more.
+            key += x.shape, x.stride(), x.dtype, x.is_cpu or x.device, needs_gradient
+    except RuntimeError:  # A sparse or batched tensor has no address. Asking first would cost more.
         return None
     return tuple(key)

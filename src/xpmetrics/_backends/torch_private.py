@@ -6,8 +6,6 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils._pytree import tree_map_only as tree_map_only
 
-from .._typing import Array
-
 in_function_transform = torch._C._are_functorch_transforms_active
 _in_jit_trace, _dispatch_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
 
@@ -31,11 +29,6 @@ def is_compiling() -> bool:
 
 def break_graph(reason: str) -> None:
     torch._dynamo.graph_break(msg=reason)
-
-
-def holds_its_values(tensor: Array) -> bool:
-    """A cotangent may be batched, sparse or known to be zero."""
-    return torch._C._has_storage(tensor) and not (tensor.is_neg() or tensor._is_zerotensor())
 
 
 def raw_stream(device_index: int) -> int:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,13 +16,9 @@ ITEM_SIZES = {
 }
 
 
-class NeedsArrays(Exception):
-    """Raised during recording by work that no fused engine takes, and so needs real arrays."""
-
-
 @dataclass(eq=False, slots=True)
 class Buffer:
-    """An argument of an executable, or memory that it allocates."""
+    """An argument of a program, or memory that it allocates."""
 
     shape: Shape
     dtype: str
@@ -31,14 +27,14 @@ class Buffer:
     cotangent: "Buffer | None" = None  # Laid out alike. An argument has its `twin` instead.
 
     @property
-    def words(self) -> int:
-        """Its size in 8-byte words, rounded up to whole cache lines."""
-        return (math.prod(self.shape) * ITEM_SIZES[self.dtype] + 63) // 64 * 8
+    def size(self) -> int:
+        """Its bytes, rounded up to whole cache lines."""
+        return (math.prod(self.shape) * ITEM_SIZES[self.dtype] + 63) // 64 * 64
 
 
 @dataclass(eq=False, slots=True)
 class Placeholder:
-    """An array during recording: a view of a buffer, with no data.
+    """An array during tracing: a view of a buffer, with no data.
 
     The offset and strides count bytes.
     """
@@ -48,6 +44,20 @@ class Placeholder:
     strides: tuple[int, ...]
     offset: int = 0
     twin: "Placeholder | None" = None  # The same view of an argument's gradient, if it needs one.
+
+    @classmethod
+    def of(cls, buffer: Buffer) -> "Placeholder":
+        return cls(buffer, buffer.shape, buffer.strides)
+
+    @classmethod
+    def empty(cls, shape: Shape, dtype: str = "float64", is_state: bool = False) -> "Placeholder":
+        """A new buffer. Unless it is returned, it is scratch memory, which may hold anything."""
+        return cls.of(Buffer(shape, dtype, c_strides(shape, ITEM_SIZES[dtype]), is_state))
+
+    @property
+    def is_whole(self) -> bool:
+        own = self.buffer
+        return (self.shape, self.strides, self.offset) == (own.shape, own.strides, 0)
 
     @property
     def dtype(self) -> str:
@@ -70,11 +80,6 @@ class Placeholder:
         own = self.buffer
         own.cotangent = own.cotangent or Buffer(own.shape, own.dtype, own.strides)
         return Placeholder(own.cotangent, self.shape, self.strides, self.offset)
-
-    def __add__(self, other: Any) -> NoReturn:
-        raise NeedsArrays("arithmetic")
-
-    __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __add__
 
     def __getitem__(self, index: Any) -> "Placeholder":
         items = [*index] if isinstance(index, tuple) else [index]
@@ -120,9 +125,6 @@ def overlap(*pair: Placeholder) -> bool:
 class Views:
     """The namespace of placeholders: the array API's functions that only make a view."""
 
-    def __getattr__(self, name: str) -> Any:
-        raise NeedsArrays(name)
-
     def permute_dims(self, x: Placeholder, axes: Axes) -> Placeholder:
         shape, strides = (tuple([each[axis] for axis in axes]) for each in (x.shape, x.strides))
         return Placeholder(
@@ -133,8 +135,8 @@ class Views:
         return x[(*[slice(None)] * (axis % (x.ndim + 1)), None)]
 
     def reshape(self, x: Placeholder, shape: Shape) -> Placeholder:
-        if [n for n in shape if n != 1] != [n for n in x.shape if n != 1]:
-            raise NeedsArrays("reshape")
+        """Only by adding and removing axes of length 1."""
+        assert [n for n in shape if n != 1] == [n for n in x.shape if n != 1]
         steps = (step for n, step in zip(x.shape, x.strides, strict=True) if n != 1)
         strides = tuple([0 if n == 1 else next(steps) for n in shape])
         return Placeholder(

@@ -4,7 +4,7 @@ import importlib
 import importlib.util
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar, copy_context
 from functools import cache, partial
 from typing import Any
@@ -35,19 +35,32 @@ def chosen_engine() -> str | None:
 
 def fused_engine(backend: Backend) -> Any:
     """The package of the fused engine that reads this backend's arrays, or None."""
+    if backend.gpu:
+        return cuda_engine([backend.gpu.index], backend.gpu.is_nvidia)
+    return compiled_engine() if backend.is_host else None
+
+
+def cuda_engine(cards: Iterable[int], is_nvidia: bool = True) -> Any:
+    """The package of the fused engine for these cards, or None if it is not to be used."""
+    if chosen_engine() == "portable":
+        return None
+    try:
+        if not is_nvidia:
+            raise RuntimeError("it needs an NVIDIA card, and this one runs ROCm")
+        engine = importlib.import_module(".cuda", __package__)
+        for index in cards:
+            engine.card(index)
+    except RuntimeError as error:
+        give_up_on_cuda(error)
+        return None
+    return engine
+
+
+def compiled_engine() -> Any:
+    """The package of the fused engine for a CPU, or None if it is not to be used."""
     chosen = chosen_engine()
-    if chosen != "portable" and backend.gpu:
-        try:
-            if not backend.gpu.is_nvidia:
-                raise RuntimeError("it needs an NVIDIA card, and this one runs ROCm")
-            engine = importlib.import_module(".cuda", __package__)
-            engine.card(backend.gpu.index)
-            return engine
-        except RuntimeError as error:
-            give_up_on_cuda(error)
-    elif chosen != "portable" and backend.is_host and (chosen == "compiled" or _has_compiler()):
-        return importlib.import_module(".llvm", __package__)
-    return None
+    is_used = chosen != "portable" and (chosen == "compiled" or _has_compiler())
+    return importlib.import_module(".llvm", __package__) if is_used else None
 
 
 def give_up_on_cuda(cause: Exception) -> None:

@@ -20,6 +20,7 @@ from .symbolic import Symbol
 # Operands that mean the same for every metric.
 MASKS = ("mask", "group_mask")
 HIDDEN = ("y_true.hidden", "y_pred.hidden")
+GROUP_IDS = "group_ids"
 WEIGHTS = ("weights", "sample_weight")
 LOW = ".low"  # Ends the name of what was rounded off an operand on its way to the device.
 # The last three are weights that apply later, to a slice's score. Here only their zeros count.
@@ -92,7 +93,7 @@ class Terms:
         if reduction.binned:
             self.bins, self.bin = bins.COUNT, bins.bin_of(self._term(reduction.binned))
         everything = [*self.summands(self.centred), *self.maxima(self.centred)]
-        everything += [self.bin, *(sym.operand(name) for name in names if name == "group_ids")]
+        everything += [self.bin, *(sym.operand(name) for name in names if name == GROUP_IDS)]
         self.operands = sym.program(*everything).operands
 
     @cached_property

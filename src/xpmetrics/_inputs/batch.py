@@ -1,10 +1,11 @@
 """Checked arrays, and which of their axes a score is taken over."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from .._backends import Backend
-from .._typing import Arrays, Axes, Shape
+from .._typing import Array, Arrays, Axes, Shape
 
 
 class Batch(NamedTuple):
@@ -39,12 +40,24 @@ class Batch(NamedTuple):
         return tuple(lengths if self.num_groups is None else [self.num_groups, *lengths])
 
     @property
+    def shape_of_slices(self) -> Shape:
+        """The batch's shape with length 1 along each reduced axis."""
+        return tuple([1 if axis in self.reduced else n for axis, n in enumerate(self.shape)])
+
+    @property
     def block_size(self) -> int | None:
         """How many elements array operations should take at a time; None for all of them."""
         return self.backend.block_size([*self.operands.values()])
 
+    def named(self, names: Iterable[str]) -> list[Array]:
+        return [self.operands[name] for name in names]
+
     def with_operands(self, operands: Arrays) -> "Batch":
-        return self._replace(operands=self.operands | operands)
+        return self.reading(self.operands | operands)
+
+    def reading(self, operands: Arrays) -> "Batch":
+        """The same batch with only these operands. It is several times quicker than `_replace`."""
+        return Batch(self.backend, operands, *self[2:])
 
     def state_axis(self, axis: int) -> int:
         """The place in `state_shape` of one of the sliced axes."""

@@ -72,8 +72,14 @@ def read_arrays(
             )
         backend, leader = owner, name  # type: ignore[assignment]
     found = backend if leader else home or NUMPY
-    for name in on_host if found is not NUMPY else ():
-        arrays.update(moved(name, _argument(name), arrays[name], found, in_parts))
+    if on_host and found is not NUMPY:
+        # A backward pass reads them later, and autograd cannot see a NumPy array change until then.
+        is_kept = found.is_host and any(
+            found.is_traced(x) for n, x in arrays.items() if n not in on_host
+        )
+        for name in on_host:
+            array = np.array(arrays[name]) if is_kept else arrays[name]
+            arrays.update(moved(name, _argument(name), array, found, in_parts))
     return found, arrays
 
 

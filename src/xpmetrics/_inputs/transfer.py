@@ -52,7 +52,7 @@ def _two_parts(name: str, wide: Array, backend: Backend, in_parts: bool) -> Arra
 
 def _as_variables(backend: Backend, parts: Arrays) -> Arrays:
     """Under jit the parts are constants, which XLA would add together first, and so round again."""
-    return backend.once(lambda given: {name: x * 1.0 for name, x in given.items()}, parts)
+    return backend.stored(parts)
 
 
 def _narrow_integers(name: str, array: Array, backend: Backend) -> Array:

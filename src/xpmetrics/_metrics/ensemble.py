@@ -1,5 +1,6 @@
 """Scores of an ensemble, whose members lie along `member_axis`."""
 
+import math
 from typing import Unpack
 
 from .._formula import symbolic as sym
@@ -46,7 +47,7 @@ def _spread(y_true: Symbol, variance: Symbol) -> Symbol:
     return sym.sqrt(mean(sym.where(sym.isnan(y_true), sym.nan, variance)))
 
 
-@metric(greater_is_better=None)
+@metric(greater_is_better=None, bounds=(0, math.inf))
 def ensemble_spread(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
     """The root of the mean variance of the members x along `member_axis`, of which it needs two.
 
@@ -61,7 +62,7 @@ def ensemble_spread(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Opti
     return recipe(_spread(y_true, _VARIANCE), least_members=2)
 
 
-@metric(greater_is_better=None)
+@metric(greater_is_better=None, bounds=(0, math.inf))
 def spread_skill_ratio(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
     """The spread of m members over the RMSE of their mean: below 1, they are too confident.
 
@@ -79,7 +80,7 @@ def spread_skill_ratio(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[O
     return recipe(spread / sym.sqrt(mean_square(y_true, y_pred)), least_members=2)
 
 
-@metric(Ranks, greater_is_better=None)
+@metric(Ranks, greater_is_better=None, bounds=(0, 1))
 def rank_histogram(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
     """For k from 0 to m, along a last axis, the share of truths that exceed k of the m members.
 

@@ -14,6 +14,8 @@ from .._inputs.repeats import unrepeated
 from .._plan.calls import metric
 from .._plan.definition import recipe
 from .._plan.stages import Reduce
+from .._stages.lowering import apply
+from .._stages.stage import Call
 from .._typing import Array, ArrayLike
 from .arithmetic import mean_square, ratio, within
 from .robust import mean_pinball_loss
@@ -22,6 +24,16 @@ _EARLIER, _LATER, _SCALE = sym.operand("earlier"), sym.operand("later"), sym.ope
 _KNOWN = ~(sym.isnan(_EARLIER) | sym.isnan(_LATER))
 # An infinite scale would make every forecast perfect.
 _IS_USABLE = (_SCALE >= 0) & sym.isfinite(_SCALE)
+
+
+def _has_begun(batch: Batch) -> list[Array]:
+    """Whether a history has held anything but zero so far."""
+    backend = batch.backend
+    is_nonzero = backend.read("nonzero", batch.operands["history"])
+    return [backend.running_sum(backend.xp.astype(is_nonzero, backend.index_dtype))[..., 1:] > 0]
+
+
+_HAS_BEGUN = Call("trim_leading_zeros, which takes a running sum", _has_begun)
 
 
 @dataclass(frozen=True)
@@ -46,10 +58,10 @@ class NaiveScale:
         history = {n: operands.pop(n) for n in batch.operands if n.startswith(("earlier", "later"))}
         shape = tuple(history["later"].shape)
         if self.trims:
-            backend = batch.backend
-            is_nonzero = backend.read("nonzero", unrepeated(history["earlier"]))
-            counts = backend.running_sum(backend.xp.astype(is_nonzero, backend.index_dtype))
-            history["mask"] = counts[..., 1:] > 0
+            earlier = unrepeated(history["earlier"])
+            [history["mask"]] = apply(
+                _HAS_BEGUN, Batch(batch.backend, {"history": earlier}, tuple(earlier.shape), ())
+            )
         found = self.naive_error(Batch(batch.backend, history, shape, (len(shape) - 1,)))
         return batch._replace(operands=operands | {"scale": found["scale"][..., 0]})
 

@@ -57,7 +57,7 @@ def crps_gaussian(
     return within(std >= 0, mean(sym.where(is_near, near, far) - std * (1 / math.sqrt(math.pi))))
 
 
-@metric(arrays=("std",))
+@metric(arrays=("std",), bounds=(-math.inf, math.inf))
 def gaussian_nll(
     y_true: ArrayLike, y_pred: ArrayLike, *, std: ArrayLike, **options: Unpack[Options]
 ) -> Array:

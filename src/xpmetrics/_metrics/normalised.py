@@ -98,7 +98,7 @@ def nrmse(
     return ratio(*map(sym.sqrt, _squares(y_true, y_pred, normalization)))
 
 
-@metric(greater_is_better=True, centres_on_target=True)
+@metric(greater_is_better=True, centres_on_target=True, bounds=(-1, 1))
 def pearson(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
     """Pearson's correlation. NaN if either input is constant.
 
@@ -110,7 +110,7 @@ def pearson(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) ->
     return correlation(y_true, y_pred)
 
 
-@metric(greater_is_better=True, arrays=("climatology",))
+@metric(greater_is_better=True, arrays=("climatology",), bounds=(-1, 1))
 def anomaly_correlation(
     y_true: ArrayLike,
     y_pred: ArrayLike,
@@ -141,7 +141,7 @@ def anomaly_correlation(
     return _correlation(mean(true * pred), sym.sqrt(powers[0]) * sym.sqrt(powers[1]), *powers)
 
 
-@metric(greater_is_better=True, centres_on_target=True)
+@metric(greater_is_better=True, centres_on_target=True, bounds=(-1, 1))
 def concordance(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
     """Lin's concordance: correlation, lowered by any difference in mean or scale.
 

@@ -36,7 +36,7 @@ def _pinball_skill(y_true: Symbol, y_pred: Symbol, quantile: float) -> Array:
     return _exact(1 - ratio(sym.where(sym.isinf(loss), sym.nan, loss), baseline), "pinball")
 
 
-@metric()
+@metric(error_quantile=0.5)
 def median_absolute_error(
     y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]
 ) -> Array:
@@ -49,7 +49,7 @@ def median_absolute_error(
     return _error_quantile(y_true, y_pred, 0.5)
 
 
-@metric()
+@metric(error_quantile="quantile")
 def error_quantile(
     y_true: ArrayLike, y_pred: ArrayLike, *, quantile: float = 0.5, **options: Unpack[Options]
 ) -> Array:
@@ -69,7 +69,7 @@ def error_quantile(
     return _error_quantile(y_true, y_pred, check_fraction("quantile", quantile))
 
 
-@metric()
+@metric(error_quantile="quantile")
 def approx_error_quantile(
     y_true: ArrayLike, y_pred: ArrayLike, *, quantile: float = 0.5, **options: Unpack[Options]
 ) -> Array:
@@ -86,7 +86,7 @@ def approx_error_quantile(
     return binned_quantile(sym.abs(y_pred - y_true), check_fraction("quantile", quantile))
 
 
-@metric(greater_is_better=True, centres_on_target=True)
+@metric(greater_is_better=True, centres_on_target=True, bounds=(-1, 1))
 def spearman(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
     """Spearman's correlation of ranks, with ties averaged. NaN if either input is constant.
 
@@ -100,7 +100,7 @@ def spearman(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -
     return _exact(correlation(rank(y_true), rank(y_pred)), "pearson")
 
 
-@metric(greater_is_better=True, centres_on_target=True)
+@metric(greater_is_better=True, centres_on_target=True, falls_with="mae")
 def d2_absolute_error(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
     """The share of absolute error explained: 0 for predicting the median, negative for worse.
 
@@ -111,7 +111,7 @@ def d2_absolute_error(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Op
     return _pinball_skill(y_true, y_pred, 0.5)
 
 
-@metric(greater_is_better=True, centres_on_target=True)
+@metric(greater_is_better=True, centres_on_target=True, falls_with="pinball")
 def d2_pinball(
     y_true: ArrayLike, y_pred: ArrayLike, *, quantile: float = 0.5, **options: Unpack[Options]
 ) -> Array:

@@ -47,7 +47,7 @@ def wql(
     return 2 * ratio(total(mean_pinball_loss(y_true, quantiles)), total(sym.abs(y_true)))
 
 
-@metric(greater_is_better=None)
+@metric(greater_is_better=None, bounds=(0, 1))
 def coverage(
     y_true: ArrayLike,
     y_pred: ArrayLike,

@@ -1,5 +1,6 @@
 """How large the errors are, and how they split into bias and spread."""
 
+import math
 from typing import Unpack
 
 from .._formula import symbolic as sym
@@ -58,7 +59,7 @@ def sse(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Arr
     return total(sym.square(y_pred - y_true))
 
 
-@metric()
+@metric(error_quantile=1.0)
 def max_error(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
     """The largest absolute error among the elements whose weight is not zero.
 
@@ -69,7 +70,7 @@ def max_error(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) 
     return largest(sym.abs(y_pred - y_true))
 
 
-@metric(greater_is_better=None)
+@metric(greater_is_better=None, bounds=(0, math.inf))
 def count(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Options]) -> Array:
     """How many elements are scored, whatever their weights.
 

@@ -2,20 +2,20 @@
 
 import functools
 import inspect
+import math
 from collections.abc import Callable, Hashable, Mapping
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
 from .._backends import Backend, enter, is_compiling, name_for_compile
-from .._engines.lowering import EXECUTABLES, known, lower, signature
-from .._engines.opaque import as_operator, takes_operators
-from .._engines.recording import Work
+from .._bridges import run_fused
 from .._inputs.families import Family
 from .._inputs.families.elementwise import Elementwise
+from .._stages.lowering import EXECUTABLES, keep, signature
 from .._typing import Array, ArrayLike, Arrays
 from .definition import BUILT_IN, Definition
 from .help import help_for
-from .plan import plan_for
+from .plan import Plan, plan_for
 from .request import Metrics, Request, read_request
 from .spelling import ARRAY_OPTIONS, BUILT_IN_FUNCTIONS, spelling
 
@@ -47,7 +47,7 @@ def _call(metrics: Metrics, y_true: ArrayLike, y_pred: ArrayLike, options: Array
     values = {"y_true": y_true, "y_pred": y_pred}
     purpose = spelling(metrics, options, values)
     if purpose and (run := EXECUTABLES.get(signature(purpose, values))):
-        return run(*values.values())  # type: ignore[no-any-return]
+        return run(*values.values())
     return _evaluate(metrics, y_true, y_pred, options, purpose)
 
 
@@ -74,20 +74,18 @@ def score_request(
 
         return plan.labelled(dask.score(plan, backend, arrays))
     key = signature(purpose if purpose and not plan.reads_values else plan.token, arrays)
-    if run := lower(key, backend, plan.labelled_scores, arrays):
-        return run(*arrays.values())  # type: ignore[no-any-return]
-    if plan.may_be_opaque and takes_operators(backend):
-        dtype = plan.result_dtype(backend, arrays)
-        results = {label: (x, dtype) for label, x in plan.shapes(backend, arrays).items()}
-        return as_operator(plan.token, backend, plan.labelled_scores, arrays, results)
-    if key in EXECUTABLES and not plan.calls_user_code:  # Later calls can still skip the checks.
-        EXECUTABLES[key] = functools.partial(_in_stages, backend, plan.labelled_scores, [*arrays])
-    return plan.labelled(backend.call(plan.score, arrays))
+    types, work = functools.partial(plan.result_types, backend, arrays), plan.bare.labelled_scores
+    if not plan.obstacles and (found := run_fused(key, plan.token, backend, work, arrays, types)):
+        return found
+    # Later calls can still skip the checks.
+    if key and (plan.obstacles or key in EXECUTABLES) and not plan.calls_user_code:
+        keep(key, functools.partial(_in_stages, backend, plan.bare, [*arrays]))
+    return _in_stages(backend, plan.bare, [*arrays], *arrays.values())
 
 
-def _in_stages(backend: Backend, work: Work, names: list[str], *arrays: Array) -> Arrays:
-    """Takes an executable's place in the cache, for work that cannot be recorded whole."""
-    return backend.call(work, dict(zip(names, arrays, strict=True)))  # type: ignore[no-any-return]
+def _in_stages(backend: Backend, plan: Plan, names: list[str], *arrays: Array) -> Arrays:
+    """Takes an executable's place in the cache, for work that cannot be fused whole."""
+    return plan.labelled(backend.call(plan.score, dict(zip(names, arrays, strict=True))))
 
 
 def public_function(definition: Definition) -> Callable[..., Any]:
@@ -96,7 +94,9 @@ def public_function(definition: Definition) -> Callable[..., Any]:
 
     @functools.wraps(definition.formula)
     def function(y_true: ArrayLike, y_pred: ArrayLike, **options: Any) -> Any:
-        run = None if options or is_compiling() else known(function, y_true, y_pred)
+        run = None
+        if not (options or is_compiling()):  # The commonest call has no options to spell.
+            run = EXECUTABLES.get(signature(function, {"y_true": y_true, "y_pred": y_pred}))
         scores = run(y_true, y_pred) if run else _call(function, y_true, y_pred, options)
         if name in scores:
             return scores[name]
@@ -124,6 +124,7 @@ def metric(
     greater_is_better: bool | None = False,
     centres_on_target: bool = False,
     arrays: tuple[str, ...] = (),
+    **traits: Any,
 ) -> Callable[[Formula], Formula]:
     """Make a metric of a formula.
 
@@ -131,11 +132,22 @@ def metric(
     `y_pred`, and returns the score or a `recipe`. It never receives the family's options: its
     `**options` shows them to editors and type checkers. Those of its own options that are named in
     `arrays` are shaped like the weights, and reach it as symbols too.
+
+    `traits` are further fields of its `Definition`. By default a loss is at least 0, and a score
+    for which more is better is at most 1.
     """
+    usual = {False: (0, math.inf), True: (-math.inf, 1), None: (-math.inf, math.inf)}
+    traits.setdefault("bounds", usual[greater_is_better])
 
     def define(formula: Formula) -> Formula:
         definition = Definition(
-            formula.__name__, formula, family, greater_is_better, centres_on_target, arrays
+            formula.__name__,
+            formula,
+            family,
+            greater_is_better,
+            centres_on_target,
+            arrays,
+            **traits,
         )
         BUILT_IN[definition.name] = definition
         BUILT_IN_FUNCTIONS.add(function := public_function(definition))

@@ -49,6 +49,12 @@ class Definition:
     greater_is_better: bool | None  # None where the best value is not an extreme.
     centres_on_target: bool = False  # So pooling the columns differs from averaging over them.
     arrays: tuple[str, ...] = ()  # Those of its own options that are shaped like the weights.
+    bounds: tuple[float, float] = (-math.inf, math.inf)  # The values that its scores can take.
+    part_bounds: Mapping[str, tuple[float, float]] | None = None  # Where those of a dict differ.
+    # Which quantile of the absolute error it is, if it is one: a number, or the option that has it.
+    error_quantile: float | str | None = None
+    # A mean loss that rises as this score falls, and so has its skew and its tail under resampling.
+    falls_with: str | None = None
 
     @cached_property
     def own_options(self) -> dict[str, inspect.Parameter]:

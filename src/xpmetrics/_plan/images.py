@@ -2,13 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from itertools import product
 from typing import Self
 
-from .._engines import groups
-from .._engines.blocking import along, blockwise, concatenated
-from .._engines.map import mapped
 from .._formula import symbolic as sym
 from .._formula.graph import Program
 from .._formula.statistics import largest
@@ -16,8 +12,10 @@ from .._formula.symbolic import Symbol
 from .._formula.terms import HIDDEN, LOW, MASKS
 from .._inputs.batch import Batch
 from .._inputs.families.images import C
+from .._stages import groups
+from .._stages.map import mapped
 from .._typing import Arrays
-from .stages import Reduce, Stage
+from .stages import Reduce, Stage, in_blocks
 
 SIDES = ("y_true", "y_pred")
 TRUE, PRED = map(sym.operand, SIDES)
@@ -147,8 +145,8 @@ class Blockwise:
     stage: Stage
 
     def __call__(self, batch: Batch) -> Arrays:
-        cut = along(batch.sliced, batch.block_size and max(batch.block_size, _LEAST_BLOCK))
-        return blockwise(batch, cut, self.stage, partial(concatenated, batch.backend), False)
+        size = batch.block_size and max(batch.block_size, _LEAST_BLOCK)
+        return in_blocks(batch, size, self.stage)  # type: ignore[no-any-return]
 
 
 def _alone(batch: Batch) -> Batch:

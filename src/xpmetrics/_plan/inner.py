@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from .._engines.inner import summarised
 from .._formula import graph, inner
 from .._formula import symbolic as sym
 from .._formula.graph import Node
@@ -13,6 +12,7 @@ from .._inputs.batch import Batch
 from .._inputs.distributions import place_of
 from .._inputs.families import Family
 from .._inputs.families.elementwise import Slices
+from .._stages.inner import summarised
 
 
 class Inner:

@@ -7,11 +7,8 @@ from typing import NamedTuple
 
 from .._backends import Backend
 from .._caching import cached_property
-from .._engines import groups
+from .._engines.portable.reduce import terms_of
 from .._engines.portable.states import merge
-from .._engines.quantiles import beats_histogram
-from .._engines.recording import Recorder
-from .._engines.reduce import terms_of
 from .._formula import graph, statistics
 from .._formula import symbolic as sym
 from .._formula.graph import Node
@@ -25,6 +22,8 @@ from .._inputs.batch import Batch
 from .._inputs.families import Family
 from .._inputs.gate import split_item
 from .._inputs.shapes import check_weights_matter
+from .._stages import groups
+from .._stages.sort import beats_histogram
 from .._typing import Array, Arrays, Shape
 from .inner import Inner
 from .scoring import Scorer
@@ -72,6 +71,9 @@ class Pass(ABC):
     A state is a dict of arrays, in which this pass owns the keys that start with `prefix`.
     """
 
+    # What it needs a library's own operations for, if anything. It then goes a stage at a time.
+    obstacle: str | None = None
+
     def __init__(self, prefix: str, reading: Reading, outputs: Sequence[Output]) -> None:
         self.prefix, self.reading, self.outputs = prefix, reading, outputs
 
@@ -104,6 +106,10 @@ class Pass(ABC):
     def reduction_of(self, key: str) -> Reduction:
         """The statistics in a state's array. A saved state records their kinds."""
 
+    def waiting_rows(self, backend: Backend, state: Arrays, arrays: Arrays) -> Arrays | None:
+        """A batch as each argument's rows, if several batches are cheaper added at once."""
+        return None
+
     def pair_axis(self, key: str) -> int | None:
         """The axis of a state's array that holds a high and a low part, if one does."""
         return 1
@@ -135,6 +141,9 @@ class StatisticsPass(Pass):
         scores = [Symbol(graph.rewrite(formula, reads.get)) for formula in formulas]
         self._sort = Sort.of(order, keep)
         self.scorer = Scorer(scores, keep, [output.empty for output in outputs])
+        self.obstacle = (
+            "a formula that calls Python" if self.scorer.reduction.calls_python else None
+        )
         self._centring = [output.label for output in outputs if output.centres_on_target]
         # Only a total, such as that of the squared errors, grows with its weights.
         self._weights_cancel = all(output.score.node.op != "sum" for output in outputs)
@@ -161,13 +170,14 @@ class StatisticsPass(Pass):
             check_weights_matter(batch, is_whole)
         return batch
 
-    def prepared(self, batch: Batch) -> Batch:
-        """`batch` after the work that precedes the reduction: inner sums, stages and sorts."""
+    def prepared(self, batch: Batch, is_final: bool = False) -> Batch:
+        """`batch` after the work that precedes the reduction: inner sums, stages and sorts.
+
+        It `is_final` if its scores will be rounded to the inputs' dtype, and not resampled.
+        """
         sides = "y_true", MEMBERS if MEMBERS in batch.operands else "y_pred"
         dtypes = (batch.backend.dtype_name(batch.operands[name]) for name in sides)
-        is_narrow = type(batch.backend) is Recorder and all(
-            dtype in NARROW_FLOATS for dtype in dtypes
-        )
+        is_narrow = is_final and all(dtype in NARROW_FLOATS for dtype in dtypes)
         batch = self._inner(batch)
         for stage in self.reading.stages:
             batch = stage(batch)
@@ -191,7 +201,7 @@ class StatisticsPass(Pass):
     def score(self, backend: Backend, arrays: Arrays, dtype: str) -> list[Array]:
         batch = self.arranged(backend, arrays, True)
         own = self._without_histogram if self.reading.bins and beats_histogram(batch) else self
-        return own.scorer.score(own.prepared(batch), dtype)
+        return own.scorer.score(own.prepared(batch, True), dtype)
 
     @cached_property
     def _without_histogram(self) -> "StatisticsPass":
@@ -217,7 +227,7 @@ class StatisticsPass(Pass):
                 f"state holds shape {tuple(state[self.key_in(state)].shape[2:])}; axes that are "
                 "kept or averaged over, other than axis 0, must match between batches"
             )
-        batch = self.prepared(batch)
+        batch = self.prepared(batch, True)
         if batch.averaged and 0 not in batch.averaged:  # Its slices go on in later batches.
             scores = self.scorer.score(batch, dtype) if dtype else []
             return {key: self.scorer.reduce(batch._replace(averaged=()), initial)[0]}, scores

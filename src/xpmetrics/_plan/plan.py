@@ -1,16 +1,15 @@
 """A plan sorts the metrics of a request into as few passes as they allow, and runs those."""
 
 import copy
-import math
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 
 from .._backends import NUMPY, Backend, backend_of
 from .._backends.base import Uncached
 from .._caching import cached_property, remember
-from .._engines.groups import strays
 from .._formula import graph, statistics
 from .._inputs.gate import read_arrays, result_dtype, split_item, with_items
+from .._stages.strays import count_strays, nan_if_any
 from .._typing import Array, ArrayLike, Arrays, Shape
 from .definition import BUILT_IN
 from .identity import described_formulas, described_metrics, digest
@@ -77,12 +76,14 @@ class Plan:
                 "and others single arrays; score the two kinds in separate calls"
             )
         if self.calls_user_code:
-            for name in ("score", "update", "update_and_score"):
+            for name in ("score", "update"):
                 vars(self)[name] = Uncached(getattr(self, name))
         self.passes = [
             pass_type(f"{index}/", reading, outputs)
             for index, ((pass_type, reading), outputs) in enumerate(shared.items())
         ]
+        # Why no call can be fused whole, whatever its arrays.
+        self.obstacles = [each.obstacle for each in self.passes if each.obstacle]
         self._nan_checks = [
             each
             for each in self.passes
@@ -112,35 +113,27 @@ class Plan:
         return f"dtype/{digest(described_metrics(self.request), described_formulas(scores))}"
 
     @cached_property
-    def labelled_scores(self) -> Callable[[Backend, Arrays], Arrays]:
-        """The work of a whole call: `score`, then `labelled`.
-
-        A cached executable may keep this function, so it must not keep a user's formula alive.
-        """
+    def bare(self) -> "Plan":
+        """A copy that an executable may keep, since it keeps no user's formula alive."""
         plan = copy.copy(self)
-        plan.request = ()
-        return lambda backend, arrays: plan.labelled(plan.score(backend, arrays))
+        plan.request, plan.marker = (), self.marker
+        for name in [name for name in vars(plan) if "." in name or name == "first_suite"]:
+            del vars(plan)[name]  # What was cached on this plan holds this plan.
+        return plan
 
-    @cached_property
-    def may_be_opaque(self) -> bool:
-        """Whether a library's compiler may call this plan as one operator.
+    def labelled_scores(self, backend: Backend, arrays: Arrays) -> Arrays:
+        """The work of a whole call."""
+        return self.labelled(self.score(backend, arrays))
 
-        `shapes` must be known, and no user's code may run that the compiler has to see.
-        """
-        return not self.calls_user_code and all(
-            isinstance(each, StatisticsPass) and not each.scorer.reduction.calls_python
-            for each in self.passes
-        )
-
-    def shapes(self, backend: Backend, arrays: Arrays) -> dict[str, Shape]:
-        """The shape of each score, from views alone."""
-        shapes = []
+    def result_types(self, backend: Backend, arrays: Arrays) -> dict[str, tuple[Shape, str]]:
+        """The shape and dtype of each score, from views alone. The plan has no `obstacles`."""
+        types, dtype = [], self.result_dtype(backend, arrays)
         for each in self.passes:
             assert isinstance(each, StatisticsPass)
             batch = each.arranged(backend, arrays, True)
             result = batch._replace(reduced=batch.reduced + batch.averaged)
-            shapes += [result.state_shape] * len(each.outputs)
-        return self.labelled(shapes)
+            types += [(result.state_shape, dtype)] * len(each.outputs)
+        return self.labelled(types)
 
     def owner(self, key: str) -> Pass:
         """The pass that owns a key of a state, other than `marker`."""
@@ -178,7 +171,7 @@ class Plan:
             )
         for key, count in self._num_groups if backend is not NUMPY else ():
             if key in arrays and backend_of(values[key]) in (None, NUMPY):  # They left the host.
-                strays(NUMPY, read_arrays({key: values[key]}, {})[1][key], count)
+                count_strays(NUMPY, read_arrays({key: values[key]}, {})[1][key], count)
         for each in self._nan_checks:
             if not backend.is_chunked:  # Chunks are checked as they are read.
                 refuse_nans(backend, backend.call(each.count_nans, arrays))
@@ -189,31 +182,27 @@ class Plan:
         return {label: scores[at] for label, at in zip(self.labels, self._places, strict=True)}
 
     def score(self, backend: Backend, arrays: Arrays) -> list[Array]:
-        dtype, spoil = self.result_dtype(backend, arrays), self._spoiler(backend, arrays)
+        dtype, spoil = self.result_dtype(backend, arrays), self.nan_if_bad_group_id(backend, arrays)
         return [spoil(x) for each in self.passes for x in each.score(backend, arrays, dtype)]
 
     def empty(self, backend: Backend, arrays: Arrays) -> Arrays:
         state = {key: x for each in self.passes for key, x in each.empty(backend, arrays).items()}
         return state | {self.marker: self.dtype_marker(backend, {}, arrays)}
 
-    def update(self, backend: Backend, state: Arrays, arrays: Arrays) -> tuple[Arrays, list[Array]]:
-        """The state with a batch added, and no scores."""
-        spoil = self._spoiler(backend, arrays)
-        parts = [each.update(backend, state, arrays) for each in self.passes]
-        marker = {self.marker: self.dtype_marker(backend, state, arrays)}
-        return {key: spoil(x) for part in parts for key, x in part.items()} | marker, []
-
-    def update_and_score(
-        self, backend: Backend, state: Arrays, arrays: Arrays
+    def update(
+        self, backend: Backend, state: Arrays, arrays: Arrays, with_scores: bool = False
     ) -> tuple[Arrays, list[Array]]:
-        """`update`, and from the same reading the scores of the batch alone."""
+        """The state with a batch added; and from the same reading, that batch's own scores."""
         updated: Arrays = {}
         scores: list[Array] = []
-        dtype, spoil = self.result_dtype(backend, arrays), self._spoiler(backend, arrays)
+        dtype, spoil = self.result_dtype(backend, arrays), self.nan_if_bad_group_id(backend, arrays)
         for each in self.passes:
-            part, own = each.update_and_score(backend, state, arrays, dtype)
+            if with_scores:
+                part, own = each.update_and_score(backend, state, arrays, dtype)
+                scores += map(spoil, own)
+            else:
+                part = each.update(backend, state, arrays)
             updated |= {key: spoil(x) for key, x in part.items()}
-            scores += map(spoil, own)
         return updated | {self.marker: self.dtype_marker(backend, state, arrays)}, scores
 
     def merge(self, backend: Backend, first: Arrays, second: Arrays) -> Arrays:
@@ -239,16 +228,15 @@ class Plan:
         inputs = [x for name, x in arrays.items() if split_item(name)[0] in ("y_true", "y_pred")]
         return result_dtype(backend.work_name, *map(backend.dtype_name, inputs))
 
-    def _spoiler(self, backend: Backend, arrays: Arrays) -> Callable[[Array], Array]:
+    def nan_if_bad_group_id(self, backend: Backend, arrays: Arrays) -> Callable[[Array], Array]:
         """A function that makes a score or a state NaN if a group id on a device is too large.
 
         Raising an error instead would have to wait for the device.
         """
-        found = [strays(backend, arrays[key], n) for key, n in self._num_groups if key in arrays]
-        if not (flags := [flag for flag in found if flag is not None]):
-            return lambda x: x
-        xp = backend.xp
-        return lambda x: xp.where(xp.any(xp.stack(flags)), xp.full_like(x, math.nan), x)
+        found = [
+            count_strays(backend, arrays[key], n) for key, n in self._num_groups if key in arrays
+        ]
+        return partial(nan_if_any, backend, [count for count in found if count is not None])
 
     def dtype_marker(self, backend: Backend, state: Arrays, arrays: Arrays) -> Array:
         """The value under `marker` once a batch is added: a zero in the widest result dtype yet."""

@@ -2,12 +2,11 @@
 
 import math
 
-import numpy as np
-
-from .._engines.groups import slots
+from .._engines.portable.groups import slots
 from .._inputs.batch import Batch
+from .._stages.lowering import apply
+from .._stages.stage import ArrayType, Call
 from .._typing import Array
-from .samples import Entries, as_grouped_entries
 
 _WORTH_SORTING = 4  # Groups for each id of a sample.
 
@@ -21,6 +20,12 @@ def has_few_groups_each(batch: Batch) -> bool:
 
 def renumbered(batch: Batch) -> tuple[Batch, Array]:
     """The batch with each sample's groups numbered from 0, and for each sample their true ids."""
+    ids = batch.operands["group_ids"]
+    own, true_ids = apply(_RENUMBER, batch._replace(operands={"group_ids": ids}))
+    return batch.with_operands({"group_ids": own})._replace(num_groups=true_ids.shape[1]), true_ids
+
+
+def _renumbered(batch: Batch) -> list[Array]:
     backend, xp, ids, none = batch.backend, batch.backend.xp, slots(batch), batch.num_groups
     width = math.prod(ids.shape[1:])
     rows = xp.reshape(ids, (ids.shape[0], width))
@@ -30,12 +35,12 @@ def renumbered(batch: Batch) -> tuple[Batch, Array]:
     numbers = backend.running_sum(xp.astype(is_new, rows.dtype))
     own = xp.where(rows < none, backend.unsort(numbers, order), -1)
     distinct = xp.concat([rising[:, :1], xp.where(is_new, rising[:, 1:], none)], axis=1)
-    batch = batch.with_operands({"group_ids": xp.reshape(own, ids.shape)})
-    return batch._replace(num_groups=width), xp.sort(distinct, axis=1)
+    return [xp.reshape(own, ids.shape), xp.sort(distinct, axis=1)]
 
 
-def as_renumbered_entries(state: Array, true_ids: Array) -> Entries:
-    """From `per_sample` of a renumbered batch."""
-    entries = as_grouped_entries(state)
-    true_ids = np.broadcast_to(true_ids, (entries.length, true_ids.shape[1]))
-    return entries._replace(groups=true_ids[entries.samples, entries.groups].astype(np.intp))
+def _types(batch: Batch) -> list[ArrayType]:
+    shape = batch.operands["group_ids"].shape
+    return [ArrayType(shape, "int64"), ArrayType((shape[0], math.prod(shape[1:])), "int64")]
+
+
+_RENUMBER = Call("numbering the groups within each sample, which takes a sort", _renumbered, _types)

@@ -7,14 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backends import NUMPY
+from .._backends import NUMPY, Backend
 from .._engines.portable.states import merge
+from .._formula import symbolic as sym
 from .._formula.reduction import Reduction
 from .._inputs.batch import Batch
+from .._stages.map import mapped
 from .._typing import Array, Arrays, Axes
 from .passes import StatisticsPass
+from .renumbering import has_few_groups_each, renumbered
 
 _MOST_NUMBERS = 2**18  # In the states that are merged at one time.
+_COPY_OF_IDS = sym.program(sym.operand("group_ids"))
 
 
 class Entries(NamedTuple):
@@ -50,7 +54,36 @@ def ids_of_samples(batch: Batch) -> Array | None:
     return ids if ids is not None and math.prod(ids.shape[1:]) == 1 else None
 
 
-def per_sample(source: StatisticsPass, prepared: Batch, with_groups: bool) -> Array:
+def per_sample(source: StatisticsPass, prepared: Batch) -> tuple[Array, Array | None]:
+    """The state of each sample as a batch of its own, and any ids that `entries_from` needs.
+
+    A sample in one group has one state. One in a few groups has as many, and others one for each.
+    """
+    if (ids := ids_of_samples(prepared)) is not None:
+        [ids] = mapped(_COPY_OF_IDS, prepared)  # The caller may write to its own.
+        return _states(source, prepared, False), ids
+    if has_few_groups_each(prepared):
+        prepared, ids = renumbered(prepared)
+    return _states(source, prepared, prepared.num_groups is not None), ids
+
+
+def entries_from(backend: Backend, states: Array, ids: Array | None, count: int | None) -> Entries:
+    """What `per_sample` gave for a batch with `count` groups, on the host."""
+    states = np.asarray(backend.to_numpy(states), np.float64)
+    if count is None:
+        return as_entries(states)
+    if ids is None:
+        return _as_grouped_entries(states)
+    # Only a device lets too large an id through, and its scores are NaN for that.
+    ids = np.minimum(backend.to_numpy(ids), count - 1)
+    if math.prod(ids.shape[1:]) == 1:
+        return as_entries(states, ids)
+    entries = _as_grouped_entries(states)
+    true_ids = np.broadcast_to(ids, (entries.length, ids.shape[1]))
+    return entries._replace(groups=true_ids[entries.samples, entries.groups].astype(np.intp))
+
+
+def _states(source: StatisticsPass, prepared: Batch, with_groups: bool) -> Array:
     """The state of each sample as a batch of its own: (statistics, 2, *groups, samples, ...)."""
     if not prepared.shape:  # A single number is one sample.
         rows = {name: x[None, ...] for name, x in prepared.operands.items()}
@@ -69,7 +102,7 @@ def per_sample(source: StatisticsPass, prepared: Batch, with_groups: bool) -> Ar
 
 
 def as_entries(state: Array, ids: Array | None = None) -> Entries:
-    """From `per_sample` without groups, and perhaps the group of each sample."""
+    """From `_states` without groups, and perhaps the group of each sample."""
     samples = np.arange(length := state.shape[2])
     if ids is None:
         return Entries(state, np.zeros_like(samples), samples, length)
@@ -78,10 +111,10 @@ def as_entries(state: Array, ids: Array | None = None) -> Entries:
     return entries.at(np.flatnonzero((groups >= 0) & _is_occupied(state, 2)))
 
 
-def as_grouped_entries(state: Array, first_group: int = 0) -> Entries:
-    """From `per_sample` with groups. Entries are in order of sample, and none is empty."""
+def _as_grouped_entries(state: Array) -> Entries:
+    """From `_states` with groups. Entries are in order of sample, and none is empty."""
     samples, groups = np.nonzero(_is_occupied(state, 2, 3).T)
-    return Entries(state[:, :, groups, samples], first_group + groups, samples, state.shape[3])
+    return Entries(state[:, :, groups, samples], groups, samples, state.shape[3])
 
 
 def _is_occupied(state: Array, *axes: int) -> Array:

@@ -9,10 +9,8 @@ from itertools import pairwise
 
 from .._backends import Backend
 from .._caching import cached_property
-from .._engines import groups
 from .._engines.blocking import Cut, along, blockwise, concatenated
-from .._engines.portable.states import merge_all, run_on
-from .._engines.reduce import Reduced, conclude, reduce
+from .._engines.portable.states import run_on
 from .._formula import graph
 from .._formula import symbolic as sym
 from .._formula.graph import Node, Program
@@ -21,6 +19,9 @@ from .._formula.statistics import NEGATIVE_WEIGHT, WEIGHT, mean, overall
 from .._formula.symbolic import Symbol
 from .._formula.underflow import unless_lost
 from .._inputs.batch import Batch
+from .._stages import groups
+from .._stages.reduce import Reduced, conclude, reduce
+from .._stages.states import merged
 from .._typing import Array, Arrays, Axes
 
 # Negative weights up to this share of the others are rounding, as in the cosine of 90 degrees.
@@ -109,7 +110,7 @@ class Scorer:
 
         def join(axis: int, states: list[Array]) -> Array:
             if axis in batch.averaged:
-                return merge_all(backend, average.reduction, states)
+                return merged(backend, average.reduction, states)
             return backend.xp.concat(states, axis=2 + result.state_axis(axis))
 
         state = blockwise(batch, cut, lambda piece: self.reduce(piece)[0], join, threaded=False)
@@ -141,7 +142,7 @@ class Scorer:
             )
             scores.append(own)
             if state is not None:
-                state[place] = part
+                backend.overwrite(state[place], part)
         return state, concatenated(backend, 0, scores)
 
     def finalized(self, backend: Backend, state: Array, averaged: Axes = ()) -> list[Array]:

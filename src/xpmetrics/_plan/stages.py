@@ -1,7 +1,7 @@
 """The kinds of work that a metric may ask for before its own terms are reduced.
 
 A stage gives new operands for a batch. Equal stages are run once for all the metrics of a call.
-Any other function from a batch to operands is an opaque stage, which only the portable engine runs.
+Any other function from a batch to operands is a stage too, if it is made of views and of these.
 """
 
 import ctypes
@@ -10,15 +10,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, partial, reduce
 from itertools import product
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from .._caching import cached_on_owner, cached_property
-from .._engines import groups, sort
-from .._engines.map import mapped
+from .._engines.blocking import along, blockwise, concatenated
 from .._engines.portable import histograms
-from .._engines.portable.window import padded
-from .._engines.quantiles import quantiles
-from .._engines.window import window
 from .._formula import graph, statistics
 from .._formula import symbolic as sym
 from .._formula.double_double import exact_sum
@@ -29,6 +25,9 @@ from .._formula.symbolic import Symbol
 from .._formula.terms import selection
 from .._formula.windows import Windows
 from .._inputs.batch import Batch
+from .._stages import groups, sort
+from .._stages.map import mapped
+from .._stages.window import reflected, window
 from .._typing import Array, Arrays
 from .scoring import Scorer
 
@@ -36,6 +35,13 @@ Stage: TypeAlias = Callable[[Batch], Arrays]
 
 # The operands of a halved image. Without float64, the last two are the first two's rounding errors.
 _PIXELS = ("y_true", "y_pred", "y_true rest", "y_pred rest")
+
+
+def in_blocks(batch: Batch, size: int | None, measure: Callable[[Batch], Any]) -> Any:
+    """`measure` of as many slices at a time as hold `size` elements, joined."""
+    return blockwise(
+        batch, along(batch.sliced, size), measure, partial(concatenated, batch.backend), False
+    )
 
 
 @dataclass(frozen=True)
@@ -58,7 +64,8 @@ class Map(_Formulas):
 
     def __call__(self, batch: Batch) -> Arrays:
         *arrays, keep = mapped(self.program(tuple(batch.operands)), batch)
-        keep = batch.backend.full((1,) * len(batch.shape), 1.0) > 0 if keep is True else keep
+        if keep is True:
+            keep = batch.backend.read("nonzero", batch.backend.full((1,) * len(batch.shape), 1.0))
         return dict(zip(self.names, arrays, strict=True), mask=keep)
 
     @cached_on_owner
@@ -97,7 +104,7 @@ class Sort(_Formulas):
             else:
                 wanted.setdefault(node.args[0], {})[name] = node
         for term, nodes in wanted.items():
-            arrays = quantiles(batch, term, [*nodes.values()], self._selection)
+            arrays = sort.quantiles(batch, term, [*nodes.values()], self._selection)
             found.update(zip(nodes, arrays, strict=True))
         return found
 
@@ -144,7 +151,7 @@ class Window:
         return window(windows, self._reflected(planes), is_map=True)[0]
 
     def _reflected(self, planes: Batch) -> Batch:
-        return padded(planes, len(self.taps) // 2, True) if self.padding == "reflect" else planes
+        return reflected(planes, len(self.taps) // 2) if self.padding == "reflect" else planes
 
     def _is_narrow(self, planes: Batch) -> bool:
         sides = [x for name, x in planes.operands.items() if name.startswith(_PIXELS[:2])]
@@ -194,7 +201,7 @@ def _halved(pixels: Program, planes: Batch) -> Batch:
         operands[f"{name} {index}"] = array[(..., *cuts)]
     cells = planes._replace(operands=operands, shape=shape)
     *means, keep = mapped(_pooling(pixels, len(corners), planes.backend.work_name), cells)
-    means = planes.backend.together(means)
+    means = planes.backend.stored(means)
     mask = {} if keep is True else {"mask": keep}
     return cells._replace(operands=dict(zip(_PIXELS, means, strict=False)) | mask)
 

@@ -7,12 +7,13 @@ from typing import Any, Self
 import numpy as np
 
 from .._backends import NUMPY, Backend, enter, is_compiling
-from .._engines.lowering import EXECUTABLES, signature
+from .._caching import cached_property
 from .._inputs.containers import Contents
 from .._inputs.gate import item_name
 from .._inputs.options import check_choice
 from .._plan.request import Metrics
 from .._plan.samples import scores_of
+from .._stages.lowering import EXECUTABLES
 from .._typing import Array, ArrayLike, Arrays
 from .backlog import Backlog
 from .columns import columns_of, matched
@@ -24,6 +25,7 @@ from .measuring import sources_of
 from .saving import loaded, saved
 from .states import backend_of_state, on_device, placed
 from .suite import Suite
+from .updates import Update, update_for, whole
 
 
 class Accumulator:
@@ -63,6 +65,7 @@ class Accumulator:
         with self._lock:
             self._catch_up()
             logs = self._kept and self._kept.logs()
+            vars(self).pop("_updates", None)
             return vars(self) | {"_lock": None, "_held": self._held.copied(), "_kept": logs}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
@@ -183,44 +186,71 @@ class Accumulator:
     ) -> list[Array]:
         """Add a batch outside `torch.compile`. Gives the batch's own scores if `with_scores`.
 
-        A cached executable writes over the state in place. Without one, `Suite._added` checks the
-        batch and lowers the update.
+        A cached executable writes over the state in place, in one native call. Without one, the
+        batch is checked and the update lowered. Ctrl-C leaves all of it added, or none.
         """
         suite, held = self._suite, self._held
         with self._lock:
             kept = self._kept
             constants = self._constants and self._constants_beside_state()
             values, state = suite._values(y_true, y_pred, arrays, constants), held.for_update()
-            # The key that `Suite._added` caches under; True is its `in_place`.
-            purpose = held.signature, True, with_scores, kept is not None
-            if run := EXECUTABLES.get(held.signature and signature(purpose, values)):
-                _, scores = run(*values.values(), *state.values())
-            else:
-                # Labels are checked last, so a labelled batch must leave the state as it was.
-                is_labelled = hasattr(y_true, "to_numpy") or hasattr(y_pred, "to_numpy")
-                state = state or held.starting_from(suite._init(values))
-                if not (with_scores or is_labelled) and self._backlog.takes(suite, state, values):
-                    held.set(state)
-                    self._has_grown = True
-                    if self._backlog.is_full:
-                        self._catch_up()
-                    return []
-                state, scores = suite._added(state, values, not is_labelled, *purpose[2:])
-                if kept:
-                    kept.admit(scores[0])
-                if is_labelled:
-                    self._columns = matched(self._columns, columns_of(suite._plan, y_true, y_pred))
-                held.set(state)
-            if kept:
-                scores = kept.add(scores)
-            self._has_grown = True
-        return scores  # type: ignore[no-any-return]
+            run = EXECUTABLES.get(self._updates[with_scores].key(held.signature, values))
+            if not run or suite._plan.reads_values:
+                return self._add_checked(state, values, with_scores)
+            has_grown, self._has_grown = self._has_grown, True
+            try:
+                found = run(*values.values(), *state.values())
+            except ValueError:
+                self._has_grown = has_grown
+                raise
+            scores = [*found.values()][len(state) :] if kept or with_scores else []
+            return kept.add(scores) if kept else scores
+
+    @cached_property
+    def _updates(self) -> list[Update]:
+        """Those that write over the state: without the batch's own scores, and with them."""
+        return [
+            update_for(self._suite._plan, True, x, self._kept is not None) for x in (False, True)
+        ]
+
+    def _add_checked(self, state: Arrays, values: Arrays, with_scores: bool) -> list[Array]:
+        suite, held, kept = self._suite, self._held, self._kept
+        inputs = values.get("y_true"), values.get("y_pred")
+        # Labels are checked last, so a labelled batch must leave the state as it was.
+        is_labelled = any(hasattr(x, "to_numpy") for x in inputs)
+        state = state or held.starting_from(suite._init(values))
+        backlog = not (with_scores or is_labelled) and self._backlog.taking(suite, state, values)
+        scores: list[Array] = []
+        if not backlog:
+            update = update_for(suite._plan, not is_labelled, with_scores, kept is not None)
+            state, scores = suite._added(state, values, update)
+        if kept:
+            kept.admit(scores[0])
+        columns = (
+            matched(self._columns, columns_of(suite._plan, *inputs))
+            if is_labelled
+            else self._columns
+        )
+
+        def commit() -> None:
+            held.set(state)
+            self._columns, self._backlog, self._has_grown = columns, backlog or self._backlog, True
+
+        whole(commit)
+        if backlog and backlog.is_full:
+            self._catch_up()
+        return kept.add(scores) if kept else scores
 
     def _catch_up(self) -> None:
         """Merge into the state the rows and samples that were kept since it was last read."""
-        if self._backlog:
-            self._held.set(self._backlog.added_to(self._suite, self._held.arrays))
-            self._backlog = Backlog()
+        if self._backlog.waiting:
+            added = self._backlog.added_to(self._suite, self._held.arrays)
+
+            def commit() -> None:
+                self._held.set(added)
+                self._backlog = Backlog()
+
+            whole(commit)
         if self._kept is None:
             return
         if is_compiling():

@@ -1,11 +1,10 @@
 """Rows of features that wait to join a state, since each update rewrites all of its matrix."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from .._backends import enter
-from .._plan.moments import MomentsPass
 from .._typing import Array, Arrays
 from .states import backend_of_state
 from .suite import Suite
@@ -14,53 +13,44 @@ from .suite import Suite
 _ROWS_PER_FEATURE = 2
 
 
-class Backlog:
+class Backlog(NamedTuple):
     """Only on the host. A CUDA graph or a compiled function must see every update."""
 
-    def __init__(self) -> None:
-        self._waiting: dict[tuple[str, Any], list[Array]] = {}
-        self._rows: dict[str, int] = {}
-        self.is_full = False
+    waiting: tuple[tuple[str, Array], ...] = ()  # Each argument's name, and some of its rows.
+    fullness: dict[str, float] = {}  # noqa: RUF012
 
-    def __bool__(self) -> bool:
-        return bool(self._waiting)
+    @property
+    def is_full(self) -> bool:
+        return max(self.fullness.values()) >= 1
 
-    def takes(self, suite: Suite, state: Arrays, values: Arrays) -> bool:
-        """Keep a copy of a batch that is small and plain, once it has met an update's checks."""
+    def taking(self, suite: Suite, state: Arrays, values: Arrays) -> "Backlog | None":
+        """This with a copy of a batch, if that is small and plain and meets an update's checks."""
         plan, (source, *others) = suite._plan, suite._plan.passes
-        if others or not isinstance(source, MomentsPass):
-            return False
+        if others or not source.obstacle:
+            return None
         backend, arrays = plan.read(values, home := backend_of_state(plan, state))
-        sets = source.sets_of(backend, arrays)
-        marker = state[plan.marker]
-        if (
-            not backend.is_host
-            or backend is not home
-            or plan.dtype_marker(backend, state, arrays) is not marker
-            or not source.is_plain(state, sets)
-            or any(
-                count >= _ROWS_PER_FEATURE * width
-                for count, width in (x.shape for x in sets.values())
-            )
+        is_alike = (
+            backend is home and plan.dtype_marker(backend, state, arrays) is state[plan.marker]
+        )
+        if not (
+            backend.is_host and is_alike and (given := source.waiting_rows(backend, state, arrays))
         ):
-            return False
-        given = {side: backend.without_graph(x.operands["features"]) for side, x in sets.items()}
-        rows = {
-            side: view for side, x in given.items() if (view := backend.host_view(x)) is not None
-        }
-        if len(rows) < len(given):
-            return False
-        for side, x in rows.items():
-            self._waiting.setdefault((side, x.dtype), []).append(x.copy())
-            self._rows[side] = self._rows.get(side, 0) + max(x.shape[0], 1)
-            self.is_full |= self._rows[side] >= _ROWS_PER_FEATURE * x.shape[1]
-        return True
+            return None
+        waiting, fullness = [*self.waiting], dict(self.fullness)
+        for side, x in given.items():
+            rows, most = backend.host_view(backend.without_graph(x)), _ROWS_PER_FEATURE * x.shape[1]
+            if rows is None or x.shape[0] >= most:
+                return None
+            waiting.append((side, rows.copy()))
+            fullness[side] = fullness.get(side, 0) + max(x.shape[0], 1) / most
+        return Backlog(tuple(waiting), fullness)
 
     def added_to(self, suite: Suite, state: Arrays) -> Arrays:
         """`state` with all that was waiting, and the dtype that it had."""
         marker = {suite._plan.marker: state[suite._plan.marker]}
-        for (side, _), parts in self._waiting.items():
-            state = enter(_added, suite, state, side, np.concat(parts))
+        for kind in dict.fromkeys((side, rows.dtype) for side, rows in self.waiting):
+            parts = [rows for side, rows in self.waiting if (side, rows.dtype) == kind]
+            state = enter(_added, suite, state, kind[0], np.concat(parts))
         return state | marker
 
 

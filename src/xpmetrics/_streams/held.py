@@ -4,8 +4,8 @@ from collections.abc import Hashable
 from typing import Any
 
 from .._backends import NUMPY, Backend, is_compiling
-from .._engines.lowering import signature
 from .._plan.plan import Plan
+from .._stages.lowering import signature
 from .._typing import Arrays
 from .states import backend_of_state
 
@@ -19,7 +19,7 @@ class HeldState:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self.arrays: Arrays = {}
-        self.signature: Hashable = None  # That of `arrays`, if executables may write to them.
+        self.signature: Hashable = None  # That of `arrays`, which nothing else can reach.
         self._on_gpu: Arrays = {}
         self._backend: Backend = NUMPY  # The backend of `_on_gpu`.
         self._stream: tuple[int, Any] = 0, None  # The handle and stream that last used `_on_gpu`.
@@ -74,10 +74,7 @@ class HeldState:
             for key in state.keys() - {self._plan.marker}:
                 if reused[key] is not state[key]:
                     backend.overwrite(reused[key], state[key])
-        self.arrays = reused or state
-        self.signature = (
-            None if self._plan.reads_values else signature(self._plan.token, self.arrays)
-        )
+        self.arrays, self.signature = reused or state, signature(None, reused or state)
         if backend.gpu and all(map(backend.has_values, state.values())):
             self._on_gpu, self._backend = self.arrays, backend
             self._stream = (

@@ -90,14 +90,14 @@ class KeptSamples:
             self._backend, self._kind = backend, type(array)
 
     def add(self, found: list[Array]) -> list[Array]:
-        """Keep the samples in what `Measure` gave, and return the rest."""
+        """Keep the samples in what `measure` gave, and return the rest."""
         measured, scores = found[: 2 * len(self._logs)], found[2 * len(self._logs) :]
         if self._backend.gpu or type(found[0]) is not self._kind:
             self.admit(found[0])
         if (gpu := self._backend.gpu) and (handle := gpu.stream_handle()) not in self._streams:
             self._streams[handle] = gpu.stream()
-        self._waiting.append(measured)
         self.is_ahead = True
+        self._waiting.append(measured)
         is_bulky = self._has_groups and any(x is None for x in measured[1::2])
         if is_bulky or len(self._waiting) >= _MOST_WAITING:
             self._collect()
@@ -133,7 +133,9 @@ class KeptSamples:
         if gpu := self._backend.gpu:
             for stream in self._streams.values():
                 gpu.wait_for(stream, ())
-        parts = [*entries_in(self._plan, self._backend, self._waiting)]
-        self._waiting, self._streams = [], {}
-        for log, entries in zip(self._logs, parts, strict=True):
+        logs = [*map(copy.copy, self._logs)]
+        for log, entries in zip(
+            logs, entries_in(self._plan, self._backend, self._waiting), strict=True
+        ):
             log.extend(entries)
+        vars(self).update(_logs=logs, _waiting=[], _streams={})  # At once, so Ctrl-C loses none.

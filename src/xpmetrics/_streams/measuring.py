@@ -1,31 +1,15 @@
 """The step of a stream that keeps its samples. It leaves the merging of them for later."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from .._backends import Backend
-from .._backends.base import Uncached
-from .._caching import cached_on_owner
-from .._engines.map import mapped
-from .._formula import symbolic as sym
 from .._inputs.batch import Batch
 from .._plan.passes import StatisticsPass
 from .._plan.plan import Plan
-from .._plan.renumbering import as_renumbered_entries, has_few_groups_each, renumbered
-from .._plan.samples import (
-    Entries,
-    as_entries,
-    as_grouped_entries,
-    ids_of_samples,
-    joined,
-    per_sample,
-)
+from .._plan.samples import Entries, as_entries, entries_from, joined, per_sample
 from .._typing import Array, Arrays
-
-_COPY_OF_IDS = sym.program(sym.operand("group_ids"))
 
 
 def sources_of(plan: Plan) -> list[StatisticsPass]:
@@ -39,43 +23,25 @@ def sources_of(plan: Plan) -> list[StatisticsPass]:
     return plan.passes  # type: ignore[return-value]
 
 
-@cached_on_owner
-def measure_for(plan: Plan, with_scores: bool) -> Callable[..., tuple[Arrays, list[Array]]]:
-    """The plan's `Measure`, as a bound method, whose code JAX keeps no longer than the plan."""
-    step = Measure(plan, with_scores).__call__
-    return Uncached(step) if plan.calls_user_code else step
-
-
-@dataclass(frozen=True, eq=False)
-class Measure:
+def measure(
+    plan: Plan, backend: Backend, state: Arrays, arrays: Arrays, with_scores: bool
+) -> tuple[Arrays, list[Array]]:
     """Takes the place of `Plan.update` in a stream that keeps samples.
 
     It measures each sample, and leaves the state as it is, apart from its dtype. The list that it
-    returns starts with two items for each pass: `per_sample`, and the samples' ids or None.
+    returns starts with what `per_sample` gives for each pass.
     """
-
-    plan: Plan
-    with_scores: bool
-
-    def __call__(
-        self, backend: Backend, state: Arrays, arrays: Arrays
-    ) -> tuple[Arrays, list[Array]]:
-        plan, measured = self.plan, []
-        scores: list[Array] = []
-        dtype, spoil = plan.result_dtype(backend, arrays), plan._spoiler(backend, arrays)
-        for source in sources_of(plan):
-            batch = source.arranged(backend, arrays)
-            _check(source, batch, state)
-            ids, prepared = ids_of_samples(batch), source.prepared(batch)
-            apart, is_split = prepared, batch.num_groups is not None and ids is None
-            if ids is not None:  # The caller may write to its own.
-                [ids] = mapped(_COPY_OF_IDS, Batch(backend, {"group_ids": ids}, ids.shape, ()))
-            elif has_few_groups_each(prepared):
-                apart, ids = renumbered(prepared)
-            measured += [spoil(per_sample(source, apart, is_split)), ids]
-            if self.with_scores:
-                scores += map(spoil, source.scorer.score(prepared, dtype))
-        return state | {plan.marker: plan.dtype_marker(backend, state, arrays)}, measured + scores
+    measured: list[Array] = []
+    scores: list[Array] = []
+    dtype, spoil = plan.result_dtype(backend, arrays), plan.nan_if_bad_group_id(backend, arrays)
+    for source in sources_of(plan):
+        batch = source.arranged(backend, arrays)
+        _check(source, batch, state)
+        states, ids = per_sample(source, prepared := source.prepared(batch, True))
+        measured += [spoil(states), ids]
+        if with_scores:
+            scores += map(spoil, source.scorer.score(prepared, dtype))
+    return state | {plan.marker: plan.dtype_marker(backend, state, arrays)}, measured + scores
 
 
 def _check(source: StatisticsPass, batch: Batch, state: Arrays) -> None:
@@ -95,27 +61,15 @@ def _check(source: StatisticsPass, batch: Batch, state: Arrays) -> None:
 def entries_in(
     plan: Plan, backend: Backend, batches: Sequence[Sequence[Array]]
 ) -> Iterator[Entries]:
-    """For each pass, on the host, what `Measure` gave for some batches."""
+    """For each pass, on the host, what `measure` gave for some batches."""
     for at, source in enumerate(plan.passes):
         count, states = source.reading.family.num_groups, [batch[2 * at] for batch in batches]
         if count is None:
             yield as_entries(_joined_on_host(backend, states))
             continue
-        parts = [
-            _with_groups(backend, state, batch[2 * at + 1], count)
-            for state, batch in zip(map(backend.to_numpy, states), batches, strict=True)
-        ]
-        entries = joined(parts)
-        yield entries._replace(state=entries.state.astype(np.float64, copy=False))
-
-
-def _with_groups(backend: Backend, state: Array, ids: Array | None, count: int) -> Entries:
-    if ids is None:
-        return as_grouped_entries(state)
-    # Only a device lets too large an id through, and has made the state NaN for it.
-    ids = np.minimum(backend.to_numpy(ids), count - 1)
-    is_renumbered = math.prod(ids.shape[1:]) > 1
-    return as_renumbered_entries(state, ids) if is_renumbered else as_entries(state, ids)
+        yield joined(
+            [entries_from(backend, batch[2 * at], batch[2 * at + 1], count) for batch in batches]
+        )
 
 
 def _joined_on_host(backend: Backend, states: list[Array]) -> Array:

@@ -5,17 +5,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._backends import NUMPY, Backend, enter, is_compiling, name_for_compile
-from .._engines.lowering import lower, signature
-from .._engines.opaque import as_operator, takes_operators
+from .._backends import NUMPY, enter, is_compiling, name_for_compile
 from .._inputs.gate import read_arrays, with_items, with_stand_ins
 from .._plan.calls import score_request
 from .._plan.definition import definition_of
-from .._plan.plan import Plan, plan_for
+from .._plan.plan import plan_for
 from .._plan.request import Item, Metrics, check_options, functions_of, read_request, renewed
 from .._typing import Array, ArrayLike, Arrays
-from .measuring import measure_for
 from .states import backend_of_state, placed
+from .updates import Update, update_for
 
 
 class Suite:
@@ -165,18 +163,9 @@ class Suite:
         return self._added(state, self._values(y_true, y_pred, options, constants))[0]
 
     def _added(
-        self,
-        state: Arrays,
-        values: Arrays,
-        in_place: bool = False,
-        with_scores: bool = False,
-        keeps_samples: bool = False,
+        self, state: Arrays, values: Arrays, update: Update | None = None
     ) -> tuple[Arrays, list[Array]]:
-        """`state` with a batch added; and the batch's own scores, if `with_scores`.
-
-        With `in_place` the arrays of `state` may be overwritten. With `keeps_samples` the result is
-        what `Measure` gives.
-        """
+        """`state` with a batch added, and whatever else the `update` gives."""
         plan = self._plan
         held = backend_of_state(plan, state)
         backend, arrays = plan.read(values, held)
@@ -186,23 +175,7 @@ class Suite:
             )
         # Starting from zeros lets the first batch run the same compiled code as the others.
         state = placed(plan, state, held, backend) if state else backend.call(plan.empty, arrays)
-        of_state = signature(plan.token, state)
-        key = of_state and signature((of_state, in_place, with_scores, keeps_samples), arrays)
-        arrays = {name: backend.without_graph(array) for name, array in arrays.items()}
-        step = plan.update_and_score if with_scores else plan.update
-        if keeps_samples:
-            step = measure_for(plan, with_scores)
-
-        def work(backend: Backend, given: Arrays) -> Any:
-            return step(
-                backend, *({name: given[name] for name in each} for each in (state, arrays))
-            )
-
-        if run := lower(key, backend, work, arrays | state, in_place):
-            return run(*arrays.values(), *state.values())  # type: ignore[no-any-return]
-        if plan.may_be_opaque and not (with_scores or keeps_samples) and takes_operators(backend):
-            return _added_by_operator(plan, backend, state, arrays), []
-        return backend.call(step, state, arrays)
+        return (update or update_for(plan, False, False, False))(backend, state, arrays)
 
     def _scores_with_graph(self, state: Arrays, batches: Sequence[Arrays]) -> Arrays:
         """The scores of `state` and `batches` together, with the gradients of the batches."""
@@ -240,19 +213,3 @@ class Suite:
             for output in each.outputs
         ]
         return plan.labelled(scores)
-
-
-def _added_by_operator(plan: Plan, backend: Backend, state: Arrays, arrays: Arrays) -> Arrays:
-    """`state` with a batch added, as one operator of a compiler's graph.
-
-    The marker stays outside, since an operator may not return one of its arguments.
-    """
-    keys, names = tuple(state), tuple(arrays)
-    results = {k: (x.shape, backend.work_name) for k, x in state.items() if k != plan.marker}
-
-    def work(backend: Backend, given: Arrays) -> Arrays:
-        updated, _ = plan.update(backend, *({n: given[n] for n in each} for each in (keys, names)))
-        return {key: updated[key] for key in keys if key != plan.marker}
-
-    updated = as_operator(plan.token, backend, work, arrays | state, results)
-    return updated | {plan.marker: plan.dtype_marker(backend, state, arrays)}

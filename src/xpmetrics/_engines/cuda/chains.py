@@ -4,11 +4,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from ..executable import Launch
 from ..memory import Buffer, Placeholder
-from ..recording import Recorder, Step, Word
-from .driver import launcher
-from .modules import Module, module
+from ..program import Builder, Step, Word
 from .printing import THREADS, WARP, packaged
 
 _SMALL = 16  # The most blocks that one block runs in turn in about the time of a launch.
@@ -28,11 +25,11 @@ class Routine(NamedTuple):
 
 
 class Chain(NamedTuple):
-    module: Module
-    pattern: tuple[
-        tuple[bool | int, ...], ...
-    ]  # Per launch: if it has many blocks, then its steps.
-    steps: list[Step]
+    """The kernel of a launch: several steps' routines in one source."""
+
+    source: str
+    pattern: tuple[tuple[bool | int, ...], ...]  # Per launch: if it has many blocks, and its steps.
+    tolerance: float
 
 
 def first_small(steps: Sequence[Step]) -> int:
@@ -40,26 +37,21 @@ def first_small(steps: Sequence[Step]) -> int:
     return next((at for at in range(len(steps), 0, -1) if steps[at - 1].units > _SMALL), 0)
 
 
-def chains(recorder: Recorder) -> list[Chain]:
-    assert recorder.target.gpu
-    given = {x.buffer for x in recorder.arguments.values()}
+def _chained(builder: Builder) -> list[list[Step]]:
+    given = set(builder.arguments)
     found: list[list[Step]] = []
     written: set[Buffer] = set()
-    for step in recorder.steps:
+    for step in builder.steps:
         own = {x.buffer for x in step.words if type(x) is Placeholder} - given
         # Each pass is a kernel that other calls can share. A backward pass is one, but a large step
         # must not have the registers of a heavier one.
-        is_pass = step.units and written.isdisjoint(own) and "saved" not in recorder.arguments
+        is_pass = step.units and written.isdisjoint(own) and not builder.is_backward
         is_light = found and step.kernel.resident > min(x.kernel.resident for x in found[-1])
         if not found or is_pass or step.kernel.leads or (is_light and step.units > _SMALL):
             found.append([])
         found[-1].append(step)
         written |= own
-    index = recorder.target.gpu.index
-    return [
-        Chain(module(_source(*(x.kernel for x in each)), index), _pattern(each), each)
-        for each in found
-    ]
+    return found
 
 
 def _pattern(steps: list[Step]) -> tuple[tuple[bool | int, ...], ...]:
@@ -91,16 +83,15 @@ def _source(*routines: Routine) -> str:
     )
 
 
-def link(recorder: Recorder) -> list[Launch]:
-    """The words follow the struct in chain.cu."""
-    gpu, launches = recorder.target.gpu, []
-    assert gpu
-    for each, pattern, steps in chains(recorder):
-        blocks = [step.units for step in steps]
-        for has_many, *run in pattern:
-            ticket = recorder.empty((1,)) if has_many and len(run) > 1 else None
+def link(builder: Builder) -> list[Step]:
+    """The launches, each of one or more steps. The words follow the struct in chain.cu."""
+    launches = []
+    for steps in _chained(builder):
+        blocks, routines = [step.units for step in steps], [step.kernel for step in steps]
+        chain = Chain(_source(*routines), _pattern(steps), max(x.tolerance for x in routines))
+        for has_many, *run in chain.pattern:
+            ticket = Placeholder.empty((1,)) if has_many and len(run) > 1 else None
             words: list[Word] = [run[0], run[-1], ticket, *blocks]
             words += [word for step in steps for word in step.words]
-            call = launcher(each, blocks[run[0]], gpu.stream_handle)
-            launches.append(Launch(call, words))
+            launches.append(Step(chain, blocks[run[0]], words))
     return launches

@@ -4,7 +4,7 @@ A verdict is True or False, or None if this call could not tell and must take th
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,121 +12,81 @@ import numpy as np
 
 from ..._backends import Backend
 from ..._typing import Array, Arrays
-from ..backward import Differentiable
-from ..executable import executable
-from ..recording import Recorder, Work, leaves, record
-from ..select import chosen_engine, give_up_on_cuda, run_portably
-from .chains import Chain, chains
+from ..program import KernelProgram
+from ..select import chosen_engine, give_up_on_cuda
+from .chains import Chain
+from .modules import module
 
 _MOST_ELEMENTS = 2**22
 _BOUNDS = {"float32": 1e-6, "float64": 1e-12, "bool": 0.0}
 _GRADIENT_BOUND = 1e-4
 
-# From some arrays to their recording, and to what gives its results and then the portable engine's.
-Trial = Callable[[Arrays], tuple[Recorder | None, Callable[[], tuple[Any, Any]]]]
+# From some arrays to their program, and to what gives its results and then the portable engine's.
+Trial = Callable[[Arrays], tuple[KernelProgram | None, Callable[[], tuple[Any, Any]]]]
 
 
-def is_trusted(recorder: Recorder, work: Work, arrays: Arrays) -> bool | None:
-    backend = recorder.target
-
-    def trial(sample: Arrays) -> Any:
-        again = record(recorder.engine, backend, work, sample)
-
-        def run() -> tuple[Any, Any]:
-            assert again
-            found, _ = executable(again, [again.result, again.saved_array])(*sample.values())
-            return found, run_portably(
-                backend, work, {n: backend.detach(x) for n, x in sample.items()}
-            )
-
-        return again, run
-
-    return _verdict(recorder, arrays, trial, False)
+def _chains(program: KernelProgram) -> list[Chain]:
+    return [launch.kernel for launch in program.launches]
 
 
-def is_gradient_trusted(
-    recorder: Recorder,
-    forward: Differentiable,
-    arrays: Sequence[Array],
-    cotangents: Sequence[Array],
+def verdict(
+    program: KernelProgram, backend: Backend, arrays: Arrays, trial: Trial, is_gradient: bool
 ) -> bool | None:
-    names = [*forward.recorder.arguments]
-
-    def trial(sample: Arrays) -> Any:
-        inputs = [sample[name] for name in names]
-        given = [sample.get(f"cotangent {at}") for at in range(len(cotangents))]
-        again = forward.on(inputs)
-        if not again or any(
-            g is not None and g.shape != y.shape for g, y in zip(given, again.results, strict=True)
-        ):
-            return None, None
-        backward = again.recorded_backward(given)
-
-        def run() -> tuple[Any, Any]:
-            assert backward
-            found = executable(backward)(*sample.values(), again.forward(*inputs)[1])
-            return found[: len(names)], again.portably(inputs, given)
-
-        return backward, run
-
-    given = {f"cotangent {at}": x for at, x in enumerate(cotangents) if x is not None}
-    return _verdict(recorder, dict(zip(names, arrays, strict=True)) | given, trial, True)
-
-
-def _verdict(recorder: Recorder, arrays: Arrays, trial: Trial, is_gradient: bool) -> bool | None:
-    gpu, own, is_demanded = recorder.target.gpu, chains(recorder), chosen_engine() == "cuda"
+    """Whether the kernels of `program` may be used. Those that are untried are run on `arrays`."""
+    gpu, is_demanded = backend.gpu, chosen_engine() == "cuda"
     assert gpu
-    if any(chain.module.has_failed for chain in own):
+    own = [(module(chain.source, gpu.index), chain.pattern) for chain in _chains(program)]
+    if any(each.has_failed for each, _ in own):
         if is_demanded:
             give_up_on_cuda(RuntimeError("one of its kernels has already failed"))
         return False
-    untried = [chain for chain in own if chain.pattern not in chain.module.passes]
+    untried = [(each, pattern) for each, pattern in own if pattern not in each.passes]
     if not untried or gpu.is_capturing():  # A check would wait for the card.
         return not untried or None
     try:
-        untried = [chain for chain in untried if not chain.module.has_passed(chain.pattern)]
-        if untried and not _agrees(recorder, own, arrays, trial, is_gradient):
+        untried = [(each, pattern) for each, pattern in untried if not each.has_passed(pattern)]
+        if untried and not _agrees(program, backend, arrays, trial, is_gradient):
             return is_demanded or None
     except Exception as error:
         if "MemoryError" in type(error).__name__:  # The portable engine takes far more.
             return None
-        for chain in untried:
-            chain.module.has_failed = True
-        where = f"on {own[0].module.card.description}, which is worth reporting with the call"
+        for each, _ in untried:
+            each.has_failed = True
+        where = f"on {own[0][0].card.description}, which is worth reporting with the call"
         give_up_on_cuda(RuntimeError(f"a kernel failed {where} ({error}); a newer driver may help"))
         return False
-    for chain in untried:
-        chain.module.note_pass(chain.pattern)
+    for each, pattern in untried:
+        each.note_pass(pattern)
     return True
 
 
 def _agrees(
-    recorder: Recorder, own: list[Chain], arrays: Arrays, trial: Trial, is_gradient: bool
+    program: KernelProgram, backend: Backend, arrays: Arrays, trial: Trial, is_gradient: bool
 ) -> bool:
     """Raises if the results are wrong. False if they say nothing, as zeros and NaN do."""
-    cut = partial(_first_rows, recorder, arrays)
-    for sample in (recorder.target.autograd().with_graph(cut) if is_gradient else cut(), arrays):
+    for sample in (_first_rows(program, arrays), arrays):
         try:
             again, run = trial(sample)
         except ValueError:  # The rows are too few for this work.
             continue
-        if again and [chain[:2] for chain in chains(again)] == [chain[:2] for chain in own]:
+        if again and _chains(again) == _chains(program):
             break
     assert again
-    on_host, is_telling = partial(_on_host, recorder.target), False
-    tolerance = max(step.kernel.tolerance for step in again.steps)
-    for recorded, *both in zip(leaves(again.result), *map(leaves, run()), strict=False):
-        if recorded is None or both[1] is None:
+    on_host, is_telling, (fused, portable) = partial(_on_host, backend), False, run()
+    tolerance = max(chain.tolerance for chain in _chains(again))
+    for key, number in again.results.items():
+        if number is None or portable.get(key) is None:
             continue
-        found, right = map(on_host, both)
-        if recorded.buffer.is_state:
+        buffer = [*again.arguments, *again.outputs][number]
+        found, right = on_host(fused[key]), on_host(portable[key])
+        if buffer.is_state:
             found, right = found.sum(axis=1), right.sum(axis=1)
         size = _magnitude(right)
         is_telling |= size > 0
         # Each engine may be off by its bound. A gradient has no scale but its own.
         # Autograd has rounded the portable one to the input's dtype.
         slack = 2 * (_GRADIENT_BOUND * size if is_gradient else tolerance * max(size, 1))
-        bound = 2.0**-7 if "16" in str(both[1].dtype) else 2 * _BOUNDS[recorded.dtype]
+        bound = 2.0**-7 if "16" in str(portable[key].dtype) else 2 * _BOUNDS[buffer.dtype]
         close = partial(np.allclose, found, right, bound, equal_nan=True)
         if not close(slack) and close(
             slack + 1e-12 * max(_magnitude(on_host(x)) for x in sample.values())
@@ -137,9 +97,9 @@ def _agrees(
     return is_telling
 
 
-def _first_rows(recorder: Recorder, arrays: Arrays) -> Arrays:
+def _first_rows(program: KernelProgram, arrays: Arrays) -> Arrays:
     """Large arrays cut along the first axis that is longer than 1. A state stays whole."""
-    whole = {name for name, x in recorder.arguments.items() if x.buffer.is_state}
+    whole = {name for name, x in zip(arrays, program.arguments, strict=False) if x.is_state}
     shape = max((x.shape for name, x in arrays.items() if name not in whole), key=math.prod)
     if math.prod(shape) <= _MOST_ELEMENTS:
         return arrays

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from ..memory import ITEM_SIZES, CoalescedAxis, NeedsArrays, Placeholder
+from ..memory import ITEM_SIZES, CoalescedAxis, Placeholder
 
 WIDTH = 4
-_MOST_ARRAYS = 32  # Each has a bit of one word, and registers for two chunks.
+MOST_ARRAYS = 32  # Each has a bit of one word, and registers for two chunks.
 
 
 def chunked(axes: Sequence[CoalescedAxis]) -> list[CoalescedAxis]:
@@ -16,8 +16,6 @@ def chunked(axes: Sequence[CoalescedAxis]) -> list[CoalescedAxis]:
 
 def packed(arrays: Sequence[Placeholder], axes: Sequence[CoalescedAxis]) -> int:
     """A bit for each array whose strides let a thread take whole chunks along the last axis."""
-    if len(arrays) > _MOST_ARRAYS:
-        raise NeedsArrays("operands")
     *others, row = axes
     return sum(
         1 << at

@@ -1,9 +1,12 @@
 """Compiling and launching through NVIDIA's own bindings, whichever library owns the arrays."""
 
 import ctypes
-from collections.abc import Callable, Iterator
+import os
+from array import array
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import starmap
 from typing import Any, NamedTuple
 
 from .printing import THREADS
@@ -97,22 +100,23 @@ def loaded(image: bytes, card: Card) -> Any:
         return _checked(driver.cuModuleGetFunction(module, b"run"))
 
 
-def launcher(module: Any, blocks: int, stream: Callable[[], int]) -> Callable[[bytes], None]:
-    """What queues a module's kernel on the caller's stream, given the bytes of its one argument."""
-    kernel, context = module.kernel, module.card.context
-    handle = int(context)  # Older bindings compare their objects by identity.
+def queue(launches: Sequence[tuple[Any, int, int]], card: Card, stream: int) -> None:
+    """Put launches on a stream: each a kernel, its blocks, and the address of its one argument."""
+    if int(_checked(driver.cuCtxGetCurrent())) != int(card.context):
+        with _current(card.context):
+            return queue(launches, card, stream)
+    pointers = array("Q", [job for _, _, job in launches])
+    first = pointers.buffer_info()[0]
+    calls = [
+        (kernel, blocks, 1, 1, THREADS, 1, 1, 0, stream, first + 8 * at, 0)
+        for at, (kernel, blocks, _) in enumerate(launches)
+    ]
+    # No Python runs between them, so Ctrl-C cannot leave an update half made.
+    for returned in [*starmap(driver.cuLaunchKernel, calls)]:
+        _checked(returned)
 
-    def queue(job: bytes) -> None:
-        pointer = ctypes.c_char_p(job)
-        arguments = ctypes.addressof(pointer)
-        _checked(
-            driver.cuLaunchKernel(kernel, blocks, 1, 1, THREADS, 1, 1, 0, stream(), arguments, 0)
-        )
 
-    def launch(job: bytes) -> None:
-        if int(_checked(driver.cuCtxGetCurrent())) == handle:
-            return queue(job)
-        with _current(context):
-            return queue(job)
-
-    return launch
+def launch_address() -> int:
+    """That of the driver's `cuLaunchKernel`, for native code to call."""
+    library = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    return ctypes.cast(library.cuLaunchKernel, ctypes.c_void_p).value or 0

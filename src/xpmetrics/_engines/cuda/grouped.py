@@ -8,10 +8,9 @@ from ..._formula import double_double as dd
 from ..._formula import symbolic as sym
 from ..._formula.terms import Terms
 from ..._inputs.batch import Batch
-from ..groups import cell_of
-from ..memory import NeedsArrays
-from ..recording import Recorder, Step
-from ..reduce import Epilogue
+from ..memory import Placeholder
+from ..program import Builder, Step
+from ..tasks import Epilogue, cell_of
 from .chains import Routine
 from .merging import Merging, axes_of
 from .printing import THREADS, WARP, function, source
@@ -47,10 +46,10 @@ def _routine(
 
 
 def reduce(
-    recorder: Recorder, terms: Terms, numbers: tuple[float, ...], batch: Batch, then: Epilogue
+    builder: Builder, terms: Terms, numbers: tuple[float, ...], batch: Batch, then: Epilogue
 ) -> None:
     """The words follow the struct in grouped.cu."""
-    operands = recorder.operands(batch.operands, terms.operands)
+    operands = batch.named(terms.operands)
     sliced, reduced = axes_of(batch, operands)
     groups, size = batch.state_shape[0], 2 * len(terms.reduction.rows)
     slices, length = (math.prod(axis.length for axis in axes) for axes in (sliced, reduced))
@@ -59,15 +58,15 @@ def reduce(
     parts = max(1, min(most, length // max(_LEAST_PART, groups // 2)))
     part_length = math.ceil(length / (parts * WARP)) * WARP
     if (part_length > _MOST_PART and parts * slices < _WARPS // 16) or groups >= 2**31:
-        raise NeedsArrays("groups")
+        return builder.decline(f"{groups} groups, which leave too few threads with work")
 
     merging = Merging.of(terms.reduction, then)
     dtypes = tuple([x.dtype for x in operands])
     read = _routine(terms, dtypes, (len(sliced), len(reduced)), merging)
-    partials = recorder.empty((size, parts, cells))
+    partials = Placeholder.empty((size, parts, cells))
     words: list[Any] = [partials, *operands, *numbers, float(groups // terms.bins)]
     words += [slices, groups, parts, length, part_length]
     words += [word for axis in sliced + reduced for word in (axis.length, *axis.strides[:-1])]
     words += [axis.strides[-1] for axis in sliced]
-    recorder.steps.append(Step(read, math.ceil(parts * slices * WARP / THREADS), words))
-    recorder.steps.append(merging.step(read, partials, then, cells, parts))
+    builder.steps.append(Step(read, math.ceil(parts * slices * WARP / THREADS), words))
+    builder.steps.append(merging.step(read, partials, then, cells, parts))

@@ -8,10 +8,9 @@ from ..._formula import graph, inner
 from ..._formula.graph import Node, Program, numbers_in
 from ..._formula.inner import MEMBERS, Loops
 from ..._formula.narrow import NARROW_DTYPES
-from ..inner import Job
-from ..memory import NeedsArrays
 from ..networks import odd_even
-from ..recording import Recorder, Step
+from ..program import Builder, Step
+from ..tasks import InnerSums
 from .chains import Routine
 from .printing import THREADS, TYPES, function, items, source
 
@@ -73,12 +72,12 @@ def _routine(
     return Routine(printed, "Summing", "sum_members", resident=2 if registers <= 64 else 1)
 
 
-def write(recorder: Recorder, job: Job) -> None:
+def inner_sums(builder: Builder, job: InnerSums) -> None:
     """The words follow the struct in inner.cu."""
     arrays, size = [*job.operands, *job.targets], job.operands[0].shape[-1]
     held = size * job.needs_ranks
     if held > _MOST_HELD or len(job.targets) > _MOST_TARGETS:
-        raise NeedsArrays("members")
+        return builder.decline(f"{len(job.targets)} sums over {size} members")
     axes, elements = job.axes, math.prod(job.shape)
     dtypes = tuple([x.dtype for x in arrays])
     routine = _routine(
@@ -86,4 +85,4 @@ def write(recorder: Recorder, job: Job) -> None:
     )
     words: list[Any] = [*arrays, *(job.numbers or [0]), elements, size, *job.inner_strides]
     words += [word for axis in axes for word in (axis.length, *axis.strides)]
-    recorder.steps.append(Step(routine, math.ceil(elements / THREADS), words))
+    builder.steps.append(Step(routine, math.ceil(elements / THREADS), words))

@@ -10,9 +10,9 @@ from ..._formula.narrow import NARROW_DTYPES
 from ..._formula.symbolic import Symbol
 from ..._inputs.batch import Batch
 from ..memory import CoalescedAxis, Placeholder, coalesced
-from ..recording import Recorder, Step
+from ..program import Builder, Step
 from .chains import Routine
-from .chunks import WIDTH, chunked, packed
+from .chunks import MOST_ARRAYS, WIDTH, chunked, packed
 from .narrow_maps import narrowed
 from .printing import THREADS, function, packaged, source
 
@@ -52,9 +52,11 @@ def _routine(
     )
 
 
-def write(recorder: Recorder, program: Program, batch: Batch, targets: list[Placeholder]) -> None:
+def write(builder: Builder, program: Program, batch: Batch, targets: list[Placeholder]) -> None:
     """The words follow the struct in map.cu."""
-    arrays = [*recorder.operands(batch.operands, program.operands), *targets]
+    arrays = [*batch.named(program.operands), *targets]
+    if len(arrays) > MOST_ARRAYS:
+        return builder.decline(f"more than {MOST_ARRAYS} arrays in one kernel")
     formulas, numbers = program.template
     axes = coalesced(batch.shape, (), [x.steps for x in arrays])
     axes = axes or [CoalescedAxis.single(len(arrays), is_reduced=False)]
@@ -69,4 +71,4 @@ def write(recorder: Recorder, program: Program, batch: Batch, targets: list[Plac
     is_narrow = batch.is_narrow and all(x.dtype == "float32" for x in targets)
     is_narrow &= all(x.dtype in NARROW_DTYPES for x in varying)
     routine = _routine(formulas, dtypes, len(axes), uniform if is_narrow else None)
-    recorder.steps.append(Step(routine, math.ceil(chunks / (_CHUNKS * THREADS)), words))
+    builder.steps.append(Step(routine, math.ceil(chunks / (_CHUNKS * THREADS)), words))

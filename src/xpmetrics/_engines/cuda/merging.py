@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 from ..._formula import graph
 from ..._formula.reduction import Reduction
 from ..._inputs.batch import Batch
-from ..groups import axes_with_slices
 from ..memory import CoalescedAxis, Placeholder
-from ..recording import Step
-from ..reduce import Epilogue
+from ..program import Step
+from ..tasks import Epilogue, axes_with_slices
 from .chains import Routine
 from .printing import THREADS, constant_lines, function, packaged, power_of_two
 

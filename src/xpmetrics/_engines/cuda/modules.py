@@ -1,46 +1,15 @@
 """A kernel's life on one card: built or read from disk, loaded, and known to be right or wrong."""
 
-import hashlib
-import os
-import uuid
-from collections.abc import Hashable
-from contextlib import suppress
+from array import array
+from collections.abc import Callable, Hashable
 from functools import cache
-from pathlib import Path
 from typing import Any
 
+from ..._backends import Backend
 from ..._caching import cached_property
+from .. import disk
+from ..program import KernelProgram
 from . import driver
-
-_MOST_FILES = 1024
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
-
-
-def _folder() -> Path:
-    return Path(os.path.expanduser(os.environ.get("XPMETRICS_CACHE_DIR") or "~/.cache/xpmetrics"))
-
-
-def _read(name: str) -> bytes | None:
-    """None if the file is missing or damaged."""
-    with suppress(OSError):
-        stored = (_folder() / f"{name}.kernel").read_bytes()
-        if stored[:32] == hashlib.sha256(stored[32:]).digest():
-            return stored[32:]
-    return None
-
-
-def _write(name: str, contents: bytes) -> None:
-    """Racing processes each rename a whole file into place. A read-only folder only costs time."""
-    with suppress(OSError):
-        _folder().mkdir(0o700, parents=True, exist_ok=True)
-        draft = _folder() / f"{uuid.uuid4().hex}.kernel"
-        draft.write_bytes(hashlib.sha256(contents).digest() + contents)
-        draft.replace(draft.with_stem(name))
-        for old in sorted(_folder().glob("*.kernel"), key=os.path.getmtime)[:-_MOST_FILES]:
-            old.unlink()
 
 
 class Module:
@@ -48,27 +17,57 @@ class Module:
 
     def __init__(self, source: str, index: int) -> None:
         self.source, self.card = source, driver.card(index)
-        self._name = _digest(source, driver.OPTIONS, self.card.target, self.card.compiler)
+        self._name = disk.digest(source, driver.OPTIONS, self.card.target, self.card.compiler)
         self.has_failed = False
         # The patterns of launches that are known to be right. Each runs other parts of the kernel.
         self.passes: set[Hashable] = set()
 
     @cached_property
     def kernel(self) -> Any:
-        if (image := _read(self._name)) is None:
+        if (image := disk.read(self._name)) is None:
             image = driver.compiled(self.source, self.card.target)
-            _write(self._name, image)
+            disk.write(self._name, image)
         return driver.loaded(image, self.card)
 
     def has_passed(self, pattern: Hashable) -> bool:
         """On such a card and driver, on an earlier day. This also loads the kernel."""
-        if self.kernel and _read(_digest(self._name, self.card.description, pattern)) is not None:
+        if (
+            self.kernel
+            and disk.read(disk.digest(self._name, self.card.description, pattern)) is not None
+        ):
             self.passes.add(pattern)
         return pattern in self.passes
 
     def note_pass(self, pattern: Hashable) -> None:
         self.passes.add(pattern)
-        _write(_digest(self._name, self.card.description, pattern), b"")
+        disk.write(disk.digest(self._name, self.card.description, pattern), b"")
 
 
 module = cache(Module)
+
+
+def launcher(program: KernelProgram, backend: Backend) -> tuple[Callable[..., Any], Any, bool]:
+    """What fills the arrays' addresses into the jobs, and what queues those on the caller's stream.
+
+    The last item says whether the addresses must end with that of scratch memory.
+    """
+    gpu = backend.gpu
+    assert gpu
+    card, words, places, launches = driver.card(gpu.index), array("q"), [], []
+    for chain, blocks, job, own, _ in program.launches:
+        launches.append((module(chain.source, gpu.index).kernel, blocks, 8 * len(words)))
+        places += [(len(words) + at, number) for at, number in own]
+        words.frombytes(job)
+
+    def filled(*addresses: int) -> "array[int]":
+        jobs = words[:]
+        for at, number in places:
+            jobs[at] += addresses[number]
+        return jobs
+
+    def launch(jobs: "array[int]", arrays: Any) -> None:
+        first = jobs.buffer_info()[0]
+        located = [(kernel, blocks, first + at) for kernel, blocks, at in launches]
+        driver.queue(located, card, gpu.stream_handle())
+
+    return filled, launch, program.scratch > 0

@@ -46,9 +46,10 @@ _SPELLINGS = {
 }
 
 
-def can_read(operand: Placeholder) -> bool:
-    """A GPU faults on a misaligned element."""
-    return not any(stride % ITEM_SIZES[operand.dtype] for stride in operand.steps)
+def unreadable(operand: Placeholder) -> str | None:
+    """Why no kernel can read an array, if none can. A GPU faults on a misaligned element."""
+    is_aligned = not any(stride % ITEM_SIZES[operand.dtype] for stride in operand.steps)
+    return None if is_aligned else "strides that are no multiple of an element"
 
 
 def power_of_two(least: float, most: int) -> int:

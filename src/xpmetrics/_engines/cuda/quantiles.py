@@ -7,11 +7,12 @@ from typing import Any
 from ..._formula import symbolic as sym
 from ..._formula.graph import Program
 from ..._inputs.batch import Batch
-from ..memory import NeedsArrays, Placeholder, Views
+from ..memory import Placeholder, Views
 from ..portable.sorting import TIE
-from ..quantiles import Selection
-from ..recording import Recorder, Step
+from ..program import Builder, Step
+from ..tasks import Selection
 from .chains import Routine
+from .map import write
 from .printing import THREADS, constant_lines, packaged
 
 _SHORT = 512  # Up to this length, comparing all pairs is less work than the rounds.
@@ -28,39 +29,39 @@ def _routine(job: str, function: str, has_slots: bool, bits: int = 8, shared: in
     return Routine(source, job, function, resident=4, leads=function != "choose_digits")
 
 
-def _fill(recorder: Recorder, value: float, targets: list[Placeholder]) -> None:
+def _fill(builder: Builder, batch: Batch, value: float, targets: list[Placeholder]) -> None:
     program = sym.program(*[sym.asarray(value)] * len(targets))
-    recorder.write(program, Batch(recorder, {}, targets[0].shape, ()), targets)
+    write(builder, program, Batch(batch.backend, {}, targets[0].shape, ()), targets)
 
 
-def select(recorder: Recorder, batch: Batch, wanted: Selection) -> None:
+def select(builder: Builder, batch: Batch, wanted: Selection) -> None:
     """The words follow the structs in quantiles.cu."""
     slot, value, *weight = wanted.program.outputs
     axes, groups = batch.sliced + batch.reduced, batch.num_groups or 1
     length = math.prod([batch.shape[axis] for axis in batch.reduced])
     # Ties share a gradient here and not on the portable engine, which could so not vouch for it.
     if weight or wanted.has_gradient or length >= 2**32:
-        raise NeedsArrays("quantiles")
+        return builder.decline("a quantile with weights or a gradient, or of over 2^32 values")
     slices, has_slots = batch.size // length, slot.op != "constant"
     in_rows, back = tuple([batch.shape[a] for a in axes]), tuple(map(axes.index, sorted(axes)))
     copies = [
-        Views().permute_dims(recorder.empty(in_rows, dtype), back)
+        Views().permute_dims(Placeholder.empty(in_rows, dtype), back)
         for dtype in ("float64", "int32")[: 1 + has_slots]
     ]
-    recorder.write(Program([value, slot][: len(copies)]), batch, copies)
+    write(builder, Program([value, slot][: len(copies)]), batch, copies)
     for fraction, *answers in zip(wanted.fractions, wanted.lower, wanted.upper, strict=True):
         question: list[Any] = [copies[0], copies[1] if has_slots else None, *answers]
         question += [fraction, TIE["float64"], slices, length, groups]
         if length > _SHORT:
-            _in_rounds(recorder, question, has_slots)
+            _in_rounds(builder, batch, question, has_slots)
             continue
         if has_slots:
-            _fill(recorder, math.nan, answers)
+            _fill(builder, batch, math.nan, answers)
         routine = _routine("Question", "rank_elements", has_slots)
-        recorder.steps.append(Step(routine, math.ceil(batch.size / THREADS), question))
+        builder.steps.append(Step(routine, math.ceil(batch.size / THREADS), question))
 
 
-def _in_rounds(recorder: Recorder, question: list[Any], has_slots: bool) -> None:
+def _in_rounds(builder: Builder, batch: Batch, question: list[Any], has_slots: bool) -> None:
     slices, length, groups = question[-3:]
     bits = 8 if groups * 2**8 <= max(length, 2**16 // slices) else 4  # Counts outgrow no copy.
     shared = _SHARED_COUNTS if groups * 2 * 2**bits <= _SHARED_COUNTS else 0
@@ -70,11 +71,11 @@ def _in_rounds(recorder: Recorder, question: list[Any], has_slots: bool) -> None
     )
     searches = 2 * slices * groups
     counts = searches * 2**bits // 2  # In words. They fill whole cache lines.
-    memory = recorder.empty((counts + searches * _SEARCH_WORDS,))
-    _fill(recorder, 0, [memory])
+    memory = Placeholder.empty((counts + searches * _SEARCH_WORDS,))
+    _fill(builder, batch, 0, [memory])
     part_length = max(_LEAST_PART, math.ceil(slices * length / _BLOCKS))
     parts = math.ceil(length / part_length)
     for number in range(64 // bits):
         words = [*question, memory[counts:], memory, number, parts, part_length]
-        recorder.steps.append(Step(count, slices * parts, words))
-        recorder.steps.append(Step(choose, math.ceil(searches / THREADS), words))
+        builder.steps.append(Step(count, slices * parts, words))
+        builder.steps.append(Step(choose, math.ceil(searches / THREADS), words))

@@ -9,12 +9,12 @@ from ..._formula.double_double import DoubleDouble
 from ..._formula.narrow import NARROW_DTYPES, can_narrow, is_doubtful
 from ..._formula.terms import Terms
 from ..._inputs.batch import Batch
-from ..memory import ITEM_SIZES, NeedsArrays
-from ..recording import Recorder, Step
-from ..reduce import Epilogue
+from ..memory import ITEM_SIZES, Placeholder
+from ..program import Builder, Step
+from ..tasks import Epilogue
 from . import grouped
 from .chains import Routine
-from .chunks import WIDTH, chunked, packed
+from .chunks import MOST_ARRAYS, WIDTH, chunked, packed
 from .merging import Merging, axes_of, epilogue_words
 from .printing import THREADS, WARP, function, items, packaged, power_of_two, source
 
@@ -107,14 +107,16 @@ def _routine(
 
 
 def reduce(
-    recorder: Recorder, terms: Terms, numbers: tuple[float, ...], batch: Batch, then: Epilogue
+    builder: Builder, terms: Terms, numbers: tuple[float, ...], batch: Batch, then: Epilogue
 ) -> None:
     """The words follow the structs in reduce.cu, where an empty array takes one."""
     if any(node.op == "lookup" for node in graph.walk(terms.reduction.rows)):
-        raise NeedsArrays("a sum of what is looked up")
+        return builder.decline("a sum of values that are looked up by group")
     if batch.num_groups is not None:
-        return grouped.reduce(recorder, terms, numbers, batch, then)
-    operands = recorder.operands(batch.operands, terms.operands)
+        return grouped.reduce(builder, terms, numbers, batch, then)
+    operands = batch.named(terms.operands)
+    if len(operands) > MOST_ARRAYS:
+        return builder.decline(f"more than {MOST_ARRAYS} arrays in one kernel")
     sliced, (*outer, row) = axes_of(batch, operands)
     within = chunked([*outer, row])
     slices, chunks = (math.prod(axis.length for axis in axes) for axes in (sliced, within))
@@ -133,7 +135,9 @@ def reduce(
     is_narrow = batch.is_narrow and all(dtype in NARROW_DTYPES for dtype in dtypes)
     counts = len(sliced), len(within)
     read = _routine(terms, dtypes, counts, merging, is_narrow)
-    partials = recorder.empty((2 * len(terms.reduction.rows), parts, slices)) if parts > 1 else None
+    partials = (
+        Placeholder.empty((2 * len(terms.reduction.rows), parts, slices)) if parts > 1 else None
+    )
     ending = epilogue_words(partials, then)
     reading = [
         *(*ending, *operands, *(numbers or [0]), packed(operands, [*sliced, *outer, row])),
@@ -142,5 +146,5 @@ def reduce(
         *(word for axis in sliced + within for word in (axis.length, *axis.strides[:-1])),
         *(axis.strides[-1] for axis in sliced),
     ]
-    recorder.steps.append(Step(read, blocks * parts, reading))
-    recorder.steps.append(merging.step(read, partials, then, slices, parts))
+    builder.steps.append(Step(read, blocks * parts, reading))
+    builder.steps.append(merging.step(read, partials, then, slices, parts))

@@ -23,8 +23,8 @@ from ..._formula.windows import (
 )
 from ..._inputs.batch import Batch
 from ..._typing import Arrays
-from ..memory import NeedsArrays, Placeholder
-from ..recording import Recorder, Step
+from ..memory import Placeholder
+from ..program import Builder, Step
 from .chains import Routine, first_small
 from .printing import (
     THREADS,
@@ -211,8 +211,13 @@ def _routine(
     return Routine(printed, "Sliding", "slide", tolerance=1e-5, workspace=workspace)
 
 
+def window_obstacle(windows: Windows, batch: Batch, targets: Sequence[Placeholder]) -> str | None:
+    """Why the kernel cannot slide these windows, if it cannot."""
+    return f"windows wider than {_MOST_TAPS}" if len(windows.taps) > _MOST_TAPS else None
+
+
 def _slide(
-    recorder: Recorder,
+    builder: Builder,
     each: _Filter,
     numbers: Sequence[float],
     taps: Sequence[float],
@@ -226,9 +231,7 @@ def _slide(
     Given `Windows.floor`, tiles are filtered in float32 where that is enough.
     """
     names, overlap = Program([*each.pixel, *each.emitted]).operands, len(taps) - 1
-    arrays = [*recorder.operands(batch.operands, names), *targets]
-    if len(taps) > _MOST_TAPS:
-        raise NeedsArrays("window")
+    arrays = [*batch.named(names), *targets]
     axes = [*zip(batch.shape, *(x.steps for x in arrays), strict=True)]
     *depth, height, width = (batch.shape[axis] + 2 * padding - overlap for axis in batch.reduced)
     if not depth:
@@ -244,31 +247,31 @@ def _slide(
     dtypes = tuple(zip((*names, *[""] * len(targets)), (x.dtype for x in arrays), strict=True))
     kind = len(targets), len(axes) - 3, bool(depth), bool(floor)
     routine = _routine(each, len(taps), dtypes, *kind)
-    sums = recorder.empty((2, *batch.state_shape, tiles))
+    sums = Placeholder.empty((2, *batch.state_shape, tiles))
     constants = [*(numbers or [0]), *taps, _FARTHEST * floor**0.5, floor]
     narrow = array("f", constants + [0] * (len(constants) % 2)).tobytes()
     words: list[Any] = [None if targets else sums, *arrays, *constants, *array("q", narrow)]
     words += [padding, lanes, planes, tiles, strips, bands, band]
     words += [n for axis in axes for n in axis]
-    recorder.steps.append(Step(routine, math.ceil(planes * tiles * lanes / THREADS), words))
+    builder.steps.append(Step(routine, math.ceil(planes * tiles * lanes / THREADS), words))
     return sums
 
 
-def window(recorder: Recorder, windows: Windows, batch: Batch) -> Placeholder:
+def window(builder: Builder, windows: Windows, batch: Batch) -> Placeholder:
     formulas, numbers = windows.forward
     each = _scoring(formulas, (0,), "0")
     floor = windows.floor * windows.is_narrow
-    return _slide(recorder, each, numbers, windows.taps, windows.padding, batch, (), floor)
+    return _slide(builder, each, numbers, windows.taps, windows.padding, batch, (), floor)
 
 
-def window_map(recorder: Recorder, windows: Windows, batch: Batch, target: Placeholder) -> None:
+def window_map(builder: Builder, windows: Windows, batch: Batch, target: Placeholder) -> None:
     formulas, numbers = windows.forward
     each = _scoring(formulas, (0,), "nan")
-    _slide(recorder, each, numbers, windows.taps, windows.padding, batch, [target])
+    _slide(builder, each, numbers, windows.taps, windows.padding, batch, [target])
 
 
 def window_gradient(
-    recorder: Recorder,
+    builder: Builder,
     windows: Windows,
     batch: Batch,
     template: tuple[Formulas, tuple[float, ...]],
@@ -277,12 +280,12 @@ def window_gradient(
     (formulas, numbers), taps, padding = template, windows.taps, windows.padding
     shape = windows.shape_of_map(batch.shape, len(batch.reduced))
     outputs = tuple(range(1, len(formulas.window)))
-    slopes: Arrays = {f"slope {at - 1}": recorder.empty(shape) for at in outputs}
+    slopes: Arrays = {f"slope {at - 1}": Placeholder.empty(shape) for at in outputs}
     each = _scoring(formulas, outputs, "0")
-    _slide(recorder, each, numbers, taps, padding, batch, [*slopes.values()])
+    _slide(builder, each, numbers, taps, padding, batch, [*slopes.values()])
     # The slopes wait for no other step, so the small ones before them can share their launch.
-    recorder.steps.insert(first_small(recorder.steps[:-1]), recorder.steps.pop())
+    builder.steps.insert(first_small(builder.steps[:-1]), builder.steps.pop())
     of_windows = batch.with_operands(slopes)._replace(shape=shape)
     _slide(
-        recorder, _spreading(formulas), numbers, taps, len(taps) - 1 - padding, of_windows, targets
+        builder, _spreading(formulas), numbers, taps, len(taps) - 1 - padding, of_windows, targets
     )

@@ -33,4 +33,4 @@ def _kernel(stretch: int) -> Callable[..., None]:
             pick = picks.offset(2 * index).load("i16").convert("zext", "i64") & (stretch - 1)
             count = counts.offset(8 * (start + pick))
             count.store(count.load("double") + 1)
-    return compile_function(f)
+    return compile_function(f)  # type: ignore[no-any-return]

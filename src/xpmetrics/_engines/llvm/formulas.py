@@ -22,10 +22,12 @@ def stored_kind(dtype: str) -> str:
     return _FLOATS.get(dtype, f"i{8 * ITEM_SIZES[dtype]}")
 
 
-def can_read(operand: Placeholder) -> bool:
-    if operand.dtype == "float16":  # Other CPUs need a conversion routine that the process lacks.
-        return "+f16c" in cpu_features() or platform.machine().lower() in ("arm64", "aarch64")
-    return True
+def unreadable(operand: Placeholder) -> str | None:
+    """Why no kernel can read an array, if none can."""
+    if operand.dtype != "float16" or platform.machine().lower() in ("arm64", "aarch64"):
+        return None
+    # LLVM would call a conversion routine that the process lacks.
+    return None if "+f16c" in cpu_features() else "float16 on a CPU without F16C"
 
 
 def effort_of(program: Program) -> int:
@@ -88,7 +90,8 @@ def _functions(f: Function, kind: str) -> dict[str, Any]:
         has_kind = isinstance(chosen, Value) or isinstance(other, Value)
         return f.select(condition, chosen if has_kind else f.lift(chosen, kind), other)
 
-    renamed = {"abs": "fabs", "round": "roundeven"}
+    # Without SSE4.1 these call the C library, and Windows has no `roundeven`.
+    renamed = {"abs": "fabs", "round": "rint"}
     return {
         **{op: partial(f.intrinsic, renamed.get(op, op)) for op in graph.FUNCTIONS},
         **{op: getattr(elementary, op) for op in ("log", "log1p", "exp", "expm1", "atan")},

@@ -17,9 +17,9 @@ from ..._formula.graph import Node, Program
 from ..._formula.symbolic import Symbol
 from ..._formula.terms import Terms
 from ..._inputs.batch import Batch
-from ..groups import cell_of
 from ..memory import Buffer, Placeholder, c_strides
-from ..recording import Recorder, Step
+from ..program import Builder, Step
+from ..tasks import cell_of
 from .formulas import emit
 from .ir import Value
 from .jobs import Kernel
@@ -194,9 +194,9 @@ def _closing_kernel(terms: Terms) -> Callable[..., None]:
     return f.compiled()
 
 
-def read(recorder: Recorder, terms: Terms, numbers: tuple[float, ...], batch: Batch) -> Placeholder:
+def read(builder: Builder, terms: Terms, numbers: tuple[float, ...], batch: Batch) -> Placeholder:
     """Gives the states of shape (units, statistics, 2, groups, *slices) within the records."""
-    operands, size = recorder.operands(batch.operands, terms.operands), _record_size(terms)
+    operands, size = batch.named(terms.operands), _record_size(terms)
     groups, *slices = batch.state_shape
     cells = math.prod(slices) * (groups + 1)  # One more, for the elements that are in no group.
     per_cell = batch.size // cells
@@ -204,16 +204,16 @@ def read(recorder: Recorder, terms: Terms, numbers: tuple[float, ...], batch: Ba
     units = max(units, 2 if per_cell >= 16 else 1)
 
     # The slices' first records are walked as a last operand, whose address counts records.
-    kept = tuple([1 if axis in batch.reduced else n for axis, n in enumerate(batch.shape)])
+    kept = batch.shape_of_slices
     firsts = Placeholder(Buffer(kept, INDEX, ()), kept, c_strides(kept, groups + 1))
     every = tuple(range(len(batch.shape)))
     steps = tuple([x.steps for x in (*operands, firsts)])
     tiling = tiling_for(batch.shape, every, steps, cells * size // 2, _TILE_LENGTH, units)
-    records = recorder.zeros_on_host((tiling.units, *slices, groups + 1, size))
+    records = builder.zeros((tiling.units, *slices, groups + 1, size))
     words: list[Any] = [records, *operands, 0, *numbers, float(groups // terms.bins), *tiling.table]
     kernel = _adding_kernel(terms, accesses_of([*operands, firsts], tiling))
-    recorder.steps.append(Step(kernel, tiling.units, words))
-    recorder.steps.append(Step(_closing_kernel(terms), 1, [records, tiling.units * cells]))
+    builder.steps.append(Step(kernel, tiling.units, words))
+    builder.steps.append(Step(_closing_kernel(terms), 1, [records, tiling.units * cells]))
 
     rows = len(terms.reduction.rows)
     between, *strides, group, _ = records.strides

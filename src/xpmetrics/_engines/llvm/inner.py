@@ -14,9 +14,9 @@ from ..._formula import inner
 from ..._formula.graph import Node, Program, numbers_in
 from ..._formula.inner import MEMBERS, Loops
 from .. import networks
-from ..inner import Job
-from ..memory import ITEM_SIZES, NeedsArrays
-from ..recording import Recorder, Step
+from ..memory import ITEM_SIZES, Placeholder
+from ..program import Builder, Step
+from ..tasks import InnerSums
 from .formulas import decode, emit, stored_kind
 from .ir import Value, Variable
 from .jobs import Kernel, grid_words
@@ -29,13 +29,13 @@ _WORTH_SHARING = 2**17
 _MOST_SCRATCH = 2**24  # In bytes.
 
 
-def write(recorder: Recorder, job: Job) -> None:
+def inner_sums(builder: Builder, job: InnerSums) -> None:
     members, arrays, axes = job.operands[0], [*job.operands, *job.targets], job.axes
     size, counts = members.shape[-1], job.needs_ranks and any(job.has_members)
     share = _row(size * (1 + counts) + 1) * _LINE
     is_hard = size > (_MOST_COUNTED if counts else _MOST_SORTED) or members.dtype == "uint64"
     if (job.needs_ranks and is_hard) or share > _MOST_SCRATCH:
-        raise NeedsArrays("members")
+        return builder.decline(f"{size} members of dtype {members.dtype}")
     lanes = _LINE // ITEM_SIZES[_held(members.dtype)]
     lane = ([axis for axis in axes if axis.length >= lanes] or axes)[-1]
     lanes = lanes if lane.length >= lanes else 1
@@ -49,13 +49,13 @@ def write(recorder: Recorder, job: Job) -> None:
     threads = threads if math.prod(members.shape) >= _WORTH_SHARING else 1
 
     network = _network(size) if job.needs_ranks and not counts else []
-    scratch = recorder.empty(((threads * share + _LINE) // 8,))
+    scratch = Placeholder.empty(((threads * share + _LINE) // 8,))
     accesses = tuple(map(Access.of, arrays, lane.strides))
     kernel = _kernel(job.formulas, accesses, job.has_members, job.adds, len(job.tables), lanes)
     header = [size, share, tiles, per_unit, lane.length, length, 8 * len(network)]
     words: list[Any] = [scratch, *arrays, *job.numbers, *header, *lane.strides, *job.inner_strides]
     tables = [value for of_member in zip(*job.tables, strict=True) for value in of_member]
-    recorder.steps.append(Step(kernel, threads, [*words, *tables, *network, *grid_words(grid)]))
+    builder.steps.append(Step(kernel, threads, [*words, *tables, *network, *grid_words(grid)]))
 
 
 def _held(dtype: str) -> str:

@@ -122,9 +122,32 @@ class Value:
             "llvm.prefetch.p0", self, *(self.function.lift(n, "i32") for n in (0, 3, 1))
         )
 
+    def word(self, index: Operand) -> "Value":
+        """This pointer, so many 64-bit words further on."""
+        return self.offset(8 * index)
+
     def take_number(self) -> "Value":
         """The counter at this address, which is raised by one, safely among threads."""
         return self.function.emit("i64", 1, f"atomicrmw add {self}, i64 1 monotonic")
+
+    def atomic(self, operation: str, value: Operand) -> "Value":
+        """The word here, before an operation such as "add" that orders all memory among threads."""
+        f = self.function
+        return f.emit("i64", 1, f"atomicrmw {operation} {self}, {f.lift(value, 'i64')} acq_rel")
+
+    def exchange_if(self, expected: "Value", value: "Value") -> "Value":
+        """Write `value` over the word here, atomically, if it is `expected`. True if it was."""
+        f = self.function
+        pair = f.emit("{i64, i1}", 1, f"cmpxchg {self}, {expected}, {value} acq_rel acquire")
+        return f.emit("i1", 1, f"extractvalue {pair}, 1")
+
+    def invoke(self, result: str, *values: "Value") -> "Value":
+        """Call the function at this address, which returns the LLVM type `result`."""
+        return self.function.emit(result, 1, f"call {result} {self.name}({_listed(values)})")
+
+
+def _listed(values: Sequence[Value]) -> str:
+    return ", ".join(map(str, values))
 
 
 def type_name(kind: str, lanes: int) -> str:
@@ -151,22 +174,26 @@ class Variable:
 
 
 class Function:
-    """A function that returns nothing. Its `arguments` are of the given kinds, or a "job"."""
+    """A function whose `arguments` are of kinds that `jit` knows. It may have a `result`."""
 
     def __init__(self, kinds: Sequence[str]) -> None:
         self.kinds = kinds
         self.arguments = [
-            Value(self, kind.replace("job", "ptr"), 1, f"%a{at}") for at, kind in enumerate(kinds)
+            Value(self, kind if kind == "i64" else "ptr", 1, f"%a{at}")
+            for at, kind in enumerate(kinds)
         ]
         self.numbers: Sequence[Value] = ()  # What the "number" leaves of its formulas index.
+        self.result: Value | None = None
         self._slots: list[str] = []
         self._lines: list[str] = []
         self._declarations: dict[str, str] = {}
         self._names = itertools.count()
 
     def __str__(self) -> str:
-        head = f"define void @kernel({', '.join(map(str, self.arguments))}) #0 {{"
-        tail = ["ret void", "}", 'attributes #0 = { nounwind "min-legal-vector-width"="512" }']
+        result = "void" if self.result is None else self.result.type
+        head = f"define {result} @kernel({_listed(self.arguments)}) #0 {{"
+        tail = [f"ret {result if self.result is None else self.result}", "}"]
+        tail += ['attributes #0 = { nounwind "min-legal-vector-width"="512" }']
         return "\n".join([*self._declarations.values(), head, *self._slots, *self._lines, *tail])
 
     def write(self, line: str) -> None:
@@ -174,7 +201,7 @@ class Function:
 
     def emit(self, kind: str, lanes: int, instruction: str) -> Value:
         value = Value(self, kind, lanes, f"%v{next(self._names)}")
-        self.write(f"{value.name} = {instruction}")
+        self.write(instruction if kind == "void" else f"{value.name} = {instruction}")
         return value
 
     def reserve(self, type: str) -> Value:
@@ -221,12 +248,12 @@ class Function:
         callee = self._declare(f"llvm.{name}.{_suffix(values[0])}", values[0].type, values)
         return self.emit(values[0].kind, values[0].lanes, callee)
 
-    def call(self, name: str, *values: Value) -> None:
-        self.write(self._declare(name, "void", values))
+    def call(self, name: str, *values: Value, result: str = "void") -> Value:
+        return self.emit(result, 1, self._declare(name, result, values))
 
     def _declare(self, name: str, result: str, values: Sequence[Value]) -> str:
         self._declarations[name] = f"declare {result} @{name}({', '.join(v.type for v in values)})"
-        return f"call {result} @{name}({', '.join(map(str, values))})"
+        return f"call {result} @{name}({_listed(values)})"
 
     # Control flow
 

@@ -1,17 +1,8 @@
-"""How kernels are called: each takes a job of 64-bit words, and then calls the next job's kernel.
+"""How kernels take their arguments: a job of 64-bit words, after two counters that start at 0."""
 
-A job is its size in bytes, two counters that start at zero, its words, and the next kernel or null.
-So any number of small steps cost Python one call.
-"""
-
-import ctypes
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
 
-from ..executable import Launch
-from ..recording import Recorder, Word
-from ..threads import share
+from ..program import Builder, Step
 from .ir import Function, Value, Variable
 from .jit import compile_function
 
@@ -21,8 +12,8 @@ class Kernel(Function):
 
     def __init__(self) -> None:
         super().__init__(["job"])
-        [self._job], self._taken = self.arguments, 3
-        self.counters = self._job.offset(8), self._job.offset(16)
+        [self._job], self._taken = self.arguments, 2
+        self.counters = self._job, self._job.offset(8)
 
     def take(self, kind: str, count: int) -> list[Value]:
         """Load the job's next `count` words, as values of the LLVM type `kind`."""
@@ -53,11 +44,7 @@ class Kernel(Function):
         return [place.get() for place in places]
 
     def compiled(self) -> Callable[[bytes], None]:
-        """End the kernel with a call of the next job's, and compile it."""
-        end = self._job.offset(self._job.load("i64"))
-        with self.when(end.load("i64") != 0):
-            self.write(f"call void {end.load('ptr').name}({end.offset(8)})")
-        return compile_function(self)
+        return compile_function(self)  # type: ignore[no-any-return]
 
 
 def grid_words(dimensions: Sequence[Sequence[int]]) -> list[int]:
@@ -68,25 +55,6 @@ def grid_words(dimensions: Sequence[Sequence[int]]) -> list[int]:
     return [len(dimensions), *(word for dimension in dimensions for word in dimension)]
 
 
-def link(recorder: Recorder) -> list[Launch]:
-    """The launches of a recording. A step that threads share has one to itself.
-
-    Consecutive steps on one thread are chained into a single launch.
-    """
-    launches: list[Launch] = []
-    for kernel, units, words in recorder.steps:
-        job: list[Word] = [8 * (3 + len(words)), 0, 0, *words, 0]
-        if units > 1:
-            launches.append(Launch(partial(_shared, kernel, units), job, is_shared=True))
-        elif launches and not launches[-1].is_shared:
-            earlier = launches.pop()
-            address = ctypes.cast(kernel, ctypes.c_void_p).value
-            launches.append(Launch(earlier.call, [*earlier.words[:-1], address, *job]))
-        else:
-            launches.append(Launch(kernel, job))
-    return launches
-
-
-def _shared(kernel: Callable[[bytes], None], units: int, job: bytes, arrays: Any) -> None:
-    # Ctrl-C can end the caller's wait while a helper is in the kernel, so that holds `arrays`.
-    share(lambda held=arrays: kernel(job), units)  # type: ignore[misc]
+def link(builder: Builder) -> list[Step]:
+    """On a CPU each step is a launch of its own."""
+    return builder.steps

@@ -6,21 +6,21 @@ from functools import lru_cache
 from ..._formula.graph import READS, Node, Program, numbers_in
 from ..._inputs.batch import Batch
 from ..memory import Placeholder
-from ..recording import Recorder, Step
+from ..program import Builder, Step
 from .formulas import effort_of, emit, lanes_for
 from .ir import Value
 from .tiles import Access, Reader, Strip, Tile, TileLoop, accesses_of
 from .tiling import LANES, WORTH_TUNING, tiling_for
 
 
-def write(recorder: Recorder, program: Program, batch: Batch, targets: list[Placeholder]) -> None:
-    arrays = [*recorder.operands(batch.operands, program.operands), *targets]
+def write(builder: Builder, program: Program, batch: Batch, targets: list[Placeholder]) -> None:
+    arrays = [*batch.named(program.operands), *targets]
     every, (formulas, numbers) = tuple(range(len(batch.shape))), program.template
     effort, steps = effort_of(program), tuple([x.steps for x in arrays])
     tiling = tiling_for(batch.shape, every, steps, 0, None, effort=effort)
     lanes = lanes_for(effort) if batch.size >= WORTH_TUNING else LANES
     kernel = _kernel(formulas, accesses_of(arrays, tiling), lanes)
-    recorder.steps.append(Step(kernel, tiling.units, [None, *arrays, *numbers, *tiling.table]))
+    builder.steps.append(Step(kernel, tiling.units, [None, *arrays, *numbers, *tiling.table]))
 
 
 @lru_cache(maxsize=256)

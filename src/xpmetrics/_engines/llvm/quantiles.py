@@ -9,10 +9,9 @@ from typing import Any
 
 from ..._formula.graph import Node, Program, numbers_in
 from ..._inputs.batch import Batch
-from ..groups import axes_with_slices
-from ..memory import CoalescedAxis, NeedsArrays
-from ..quantiles import LONGEST_COPY, Selection
-from ..recording import Recorder, Step
+from ..memory import CoalescedAxis, Placeholder
+from ..program import Builder, Step
+from ..tasks import Selection, axes_with_slices
 from .formulas import emit
 from .ir import Value, Variable
 from .jobs import Kernel, grid_words
@@ -142,9 +141,9 @@ def _kernel(
     return f.compiled()
 
 
-def select(recorder: Recorder, batch: Batch, wanted: Selection) -> None:
+def select(builder: Builder, batch: Batch, wanted: Selection) -> None:
     formulas, numbers = wanted.program.template
-    operands = recorder.operands(batch.operands, wanted.program.operands)
+    operands = batch.named(wanted.program.operands)
     axes = axes_with_slices(batch, operands)
     single = CoalescedAxis.single(len(operands) + 1, is_reduced=True)
     reduced = [axis for axis in reversed(axes) if axis.is_reduced]
@@ -153,17 +152,17 @@ def select(recorder: Recorder, batch: Batch, wanted: Selection) -> None:
     rows = grid_words([(x.length, *x.strides[:-1]) for x in reduced if x is not row])
 
     length, groups = math.prod(axis.length for axis in reduced), batch.num_groups or 0
-    if length > LONGEST_COPY and not (groups or wanted.has_gradient):
-        raise NeedsArrays("a long slice")
+    if length > batch.backend.longest_selection and not (groups or wanted.has_gradient):
+        return builder.decline("a quantile of so many values is quicker to narrow down by sampling")
     slices, together = batch.size // length, max(1, _UNIT_ELEMENTS // length)
     units = min(max(1, slices // together), _CORES)
     array = (length + FEW + 7) // 8 * 8
     room = 2 * (len(formulas) - 1) * array + (groups + 8) // 8 * 8
-    words: list[Any] = [recorder.empty((units, room)), *operands, *numbers, *row.strides[:-1]]
+    words: list[Any] = [Placeholder.empty((units, room)), *operands, *numbers, *row.strides[:-1]]
     words += [slices, together, length // row.length, row.length, room, array, groups]
     words += [len(wanted.fractions), len(sliced)]
     for request in zip(wanted.fractions, wanted.lower, wanted.upper, strict=True):
         words += request
     accesses = tuple(map(Access.of, operands, row.strides))
     kernel = _kernel(formulas, accesses, batch.num_groups is not None)
-    recorder.steps.append(Step(kernel, units, [*words, *sliced, *rows]))
+    builder.steps.append(Step(kernel, units, [*words, *sliced, *rows]))

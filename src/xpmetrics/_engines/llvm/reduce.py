@@ -12,8 +12,8 @@ from ..._formula.reduction import Reduction
 from ..._formula.terms import Terms
 from ..._inputs.batch import Batch
 from ..memory import Placeholder, Views
-from ..recording import Recorder, Step
-from ..reduce import Epilogue
+from ..program import Builder, Step
+from ..tasks import Epilogue
 from . import grouped, integers
 from .formulas import effort_of
 from .ir import Variable
@@ -27,13 +27,13 @@ _MANY_SLICES = 64
 
 
 def reduce(
-    recorder: Recorder, terms: Terms, numbers: tuple[float, ...], batch: Batch, then: Epilogue
+    builder: Builder, terms: Terms, numbers: tuple[float, ...], batch: Batch, then: Epilogue
 ) -> None:
-    """Record the steps that reduce `batch`. `numbers` are the constants of the template `terms`."""
+    """Add the steps that reduce `batch`. `numbers` are the constants of the template `terms`."""
     scores = Scores(then.finalize, tuple([x.dtype for x in then.scores]))
     if batch.num_groups is not None:
-        partials = grouped.read(recorder, terms, numbers, batch)
-    elif found := _read(recorder, terms, numbers, batch, then, scores):
+        partials = grouped.read(builder, terms, numbers, batch)
+    elif found := _read(builder, terms, numbers, batch, then, scores):
         partials = found
     else:
         return
@@ -52,23 +52,23 @@ def reduce(
         math.prod(shape),
     ]
     kernel = _epilogue_kernel(terms.reduction, scores)
-    recorder.steps.append(Step(kernel, 1, [*words, *then.numbers, *grid_words(grid)]))
+    builder.steps.append(Step(kernel, 1, [*words, *then.numbers, *grid_words(grid)]))
 
 
 def _read(
-    recorder: Recorder,
+    builder: Builder,
     terms: Terms,
     numbers: tuple[float, ...],
     batch: Batch,
     then: Epilogue,
     scores: Scores,
 ) -> Placeholder | None:
-    """Record the step that reads the tiles, and give the partial states that it fills.
+    """Add the step that reads the tiles, and give the partial states that it fills.
 
     They have shape (partials, statistics, 2, *slices). None if each tile holds whole slices and
     writes their scores itself.
     """
-    operands, rows = recorder.operands(batch.operands, terms.operands), len(terms.reduction.rows)
+    operands, rows = batch.named(terms.operands), len(terms.reduction.rows)
     dtypes, steps = [x.dtype for x in operands], tuple([x.steps for x in operands])
     run = integers.TILE_LENGTH if integers.suffice(terms, *dtypes) else None
     effort, can_be_narrow = _traits(terms)
@@ -81,16 +81,14 @@ def _read(
     is_many = math.prod(batch.state_shape) >= _MANY_SLICES
     if is_many and is_in_order and not (tiling.splits_slices or then.state):
         words = [None, *then.scores, *operands, *numbers, *then.numbers, *tiling.table]
-        recorder.steps.append(
+        builder.steps.append(
             Step(tile_kernel(terms, accesses, method, scores), tiling.units, words)
         )
         return None
     stored = [*(a for a in batch.sliced if a not in tiling.state_order), *tiling.state_order]
-    partials = recorder.zeros_on_host(
-        (tiling.partials, rows, 2, *(batch.shape[axis] for axis in stored))
-    )
+    partials = builder.zeros((tiling.partials, rows, 2, *(batch.shape[axis] for axis in stored)))
     words = [partials, *operands, *numbers, *tiling.table]
-    recorder.steps.append(Step(tile_kernel(terms, accesses, method, Scores()), tiling.units, words))
+    builder.steps.append(Step(tile_kernel(terms, accesses, method, Scores()), tiling.units, words))
     return Views().permute_dims(partials, (0, 1, 2, *(3 + stored.index(a) for a in batch.sliced)))
 
 

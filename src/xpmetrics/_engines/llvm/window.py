@@ -28,8 +28,8 @@ from ..._formula.windows import (
 )
 from ..._inputs.batch import Batch
 from ..._typing import Shape
-from ..memory import NeedsArrays, Placeholder
-from ..recording import Recorder, Step
+from ..memory import Placeholder
+from ..program import Builder, Step
 from .filters import VECTOR, Filter, Grid, Scratch, lanes_of
 from .formulas import as_kind, emit
 from .ir import Operand, Value, Variable
@@ -382,29 +382,29 @@ def _kernel(
     return kernel.f.compiled(), kernel.scratch.size + 2 * VECTOR
 
 
-def _record(
+def window_obstacle(windows: Windows, batch: Batch, targets: Sequence[Placeholder]) -> str | None:
+    """Why the kernel cannot slide these windows, if it cannot."""
+    if len(windows.taps) > (most := _MOST_TAPS[len(batch.reduced)]):
+        return f"windows wider than {most}"
+    rows = [batch.shape[-1], *(x.shape[-1] for x in targets)]
+    return f"rows shorter than {LANES}" if min(rows) < LANES else None
+
+
+def _add_step(
     mode: str,
-    recorder: Recorder,
+    builder: Builder,
     windows: Windows,
     batch: Batch,
     template: tuple[Formulas, tuple[float, ...]],
     targets: Sequence[Placeholder] = (),
 ) -> Placeholder:
-    """Record a step of the kernel in one of `_Kernel`'s modes.
+    """Add a step of the kernel in one of `_Kernel`'s modes.
 
     Gives the array of shape (2, *planes, tiles) that "sums" fills. The other modes fill `targets`.
     """
     (formulas, numbers), dimensions, taps = template, len(batch.reduced), len(windows.taps)
-    arrays = dict(
-        zip(batch.operands, recorder.operands(batch.operands, batch.operands), strict=True)
-    )
+    arrays = dict(batch.operands)
     arrays |= {f"target {at}": x for at, x in enumerate(targets)}
-    if (
-        taps > _MOST_TAPS[dimensions]
-        or any(1 < x.shape[-1] < LANES for x in arrays.values())
-        or batch.shape[-1] < LANES
-    ):
-        raise NeedsArrays("window")
     is_narrow, steps = windows.is_narrow and mode != "map", [x.steps for x in arrays.values()]
     accesses = tuple([(name, Access.of(x, x.steps[-1])) for name, x in arrays.items()])
     tile = _TILES[dimensions, is_narrow]
@@ -421,26 +421,24 @@ def _record(
 
     count = math.prod(tiles)
     threads = min(count, _CORES) if batch.size >= _WORTH_SHARING else 1
-    sums = recorder.empty((2, *batch.state_shape, math.prod(tiles[-dimensions:])))
+    sums = Placeholder.empty((2, *batch.state_shape, math.prod(tiles[-dimensions:])))
     words: list[Any] = [
-        *(sums, recorder.empty((threads * scratch_bytes,), "uint8"), *arrays.values()),
+        *(sums, Placeholder.empty((threads * scratch_bytes,), "uint8"), *arrays.values()),
         *(count, scratch_bytes, windows.padding, *batch.shape[-dimensions:]),
         *(stride for each in steps for stride in each[-dimensions:]),
         *(windows.reach, windows.floor, *numbers, *windows.taps, *grid_words(grid)),
     ]
-    recorder.steps.append(Step(kernel, threads, words))
+    builder.steps.append(Step(kernel, threads, words))
     return sums
 
 
-def window(recorder: Recorder, windows: Windows, batch: Batch) -> Placeholder:
-    return _record("sums", recorder, windows, batch, windows.forward)
+def window(builder: Builder, windows: Windows, batch: Batch) -> Placeholder:
+    return _add_step("sums", builder, windows, batch, windows.forward)
 
 
-def window_map(recorder: Recorder, windows: Windows, batch: Batch, target: Placeholder) -> None:
-    if target.shape[-1] < LANES:
-        raise NeedsArrays("window")
-    _record("map", recorder, windows, batch, windows.forward, [target])
+def window_map(builder: Builder, windows: Windows, batch: Batch, target: Placeholder) -> None:
+    _add_step("map", builder, windows, batch, windows.forward, [target])
 
 
-def window_gradient(recorder: Recorder, windows: Windows, batch: Batch, *rest: Any) -> None:
-    _record("gradient", recorder, windows, batch, *rest)
+def window_gradient(builder: Builder, windows: Windows, batch: Batch, *rest: Any) -> None:
+    _add_step("gradient", builder, windows, batch, *rest)

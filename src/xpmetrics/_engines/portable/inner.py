@@ -38,7 +38,7 @@ def _of_block(
     shape = tuple(operands[MEMBERS].shape)
 
     def total(term: Array) -> Array:
-        return backend.sum_of_rows(xp.broadcast_to(backend.lift(term), shape))[..., None]
+        return backend.sum(xp.broadcast_to(backend.lift(term), shape), 1)[..., None]
 
     def run(program: Program) -> list[Array]:
         def read(leaf: Node) -> Array:
@@ -87,7 +87,7 @@ def _counted(xp: Any, keys: Array) -> Array:
 def _ranks(backend: Backend, keys: Array, is_traced: bool) -> Array:
     xp, size = backend.xp, keys.shape[-1]
     if is_traced and size <= _MOST_COUNTED:
-        return (backend.widen(backend.once(partial(_counted, xp), keys)) - 1) / 2
+        return (backend.widen(backend.stored(_counted(xp, keys))) - 1) / 2
     if 0 in keys.shape:
         return backend.widen(keys)
     rows = Elements(backend, xp.reshape(backend.widen(keys), (-1, size)))

@@ -1,21 +1,38 @@
 """A batch's partial state, from operations on whole arrays."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from ..._caching import cached_on_owner
-from ..._formula import graph
+from ..._formula import graph, underflow
 from ..._formula import symbolic as sym
 from ..._formula.double_double import DoubleDouble
+from ..._formula.narrow import NARROW_FLOATS
+from ..._formula.reduction import Reduction
 from ..._formula.symbolic import Symbol
-from ..._formula.terms import Terms
+from ..._formula.terms import Terms, terms_for
 from ..._inputs.batch import Batch
 from ..._typing import Array, Axes, Shape
-from .. import groups
+from . import groups
 from .segments import segments
 
 # Between elements and slices: `spread` gives each element the value of its slice.
 _sum, _max, _any, _spread, _detach = map(sym.operation, ("sum", "max", "any", "spread", "detach"))
+_WIDE_INTEGERS = {"float64": ("int64", "uint64"), "float32": ("int64", "uint64", "int32", "uint32")}
+
+
+def terms_of(reduction: Reduction, batch: Batch) -> Terms:
+    """What an engine computes per element for `reduction`, given this batch's operands."""
+    backend, operands = batch.backend, batch.operands
+    integers = _WIDE_INTEGERS[backend.work_name]
+    wide = tuple([name for name, x in operands.items() if backend.dtype_name(x) in integers])
+    is_traced = any(map(backend.is_traced, operands.values()))
+    narrow = NARROW_FLOATS * (backend.work_name == "float64")
+    may_underflow = any(
+        "float" in x and x not in narrow for x in map(backend.dtype_name, operands.values())
+    )
+    mark = underflow.MARKS[backend.work_name] * may_underflow
+    return terms_for(reduction, tuple(operands), wide, is_traced, mark)
 
 
 def _settled(value: Symbol, *steps: Callable[[Symbol], Symbol]) -> Symbol:
@@ -30,13 +47,8 @@ def _total(summand: Symbol) -> Symbol:
     return Symbol(graph.node("dot", *node.args)) if node.op == "multiply" else _sum(summand)
 
 
-def _operations_in(*terms: graph.Node) -> frozenset[str]:
-    nodes = graph.walk(terms, stop=lambda node: node.op == "spread")
-    return frozenset(node.op for node in nodes) & graph.ELEMENTWISE
-
-
 @cached_on_owner
-def _program(terms: Terms, reads_twice: bool, sums_together: bool) -> graph.Program:
+def _program(terms: Terms, reads_twice: bool) -> graph.Program:
     """Both parts of each row; after one reading, also whether a second is needed."""
 
     def scored_value(term: Symbol) -> Symbol:
@@ -51,25 +63,15 @@ def _program(terms: Terms, reads_twice: bool, sums_together: bool) -> graph.Prog
     def spread(pivots: list[DoubleDouble]) -> list[DoubleDouble]:
         return [DoubleDouble(*(_settled(part, _spread) for part in pivot)) for pivot in pivots]
 
-    def totals(pivots: list[DoubleDouble], wanted: slice = slice(None)) -> list[Symbol]:
-        summands = terms.summands(spread(pivots))
-        varying = [s.node for s in summands[:1] + summands[wanted] if s.node.op != "constant"]
-        shared = list(dict.fromkeys(varying)) if sums_together else []
-        sums = graph.node("sums", *shared, value=tuple(map(_operations_in, shared)))
-        return [
-            Symbol(graph.node("item", sums, value=shared.index(s.node)))
-            if s.node in shared
-            else _settled(s, _total)
-            for s in summands
-        ]
+    def totals(pivots: list[DoubleDouble]) -> list[Symbol]:
+        return [_settled(summand, _total) for summand in terms.summands(spread(pivots))]
 
     # Pivot on a scored value, then read again about the mean. No score depends on the pivots.
     pivots = [
         DoubleDouble(*(_settled(part, scored_value) for part in term)) for term in terms.centred
     ]
     if reads_twice:
-        deviations = slice(len(terms.sums), len(terms.sums) + len(pivots))
-        means = terms.recentred(pivots, totals(pivots, deviations))
+        means = terms.recentred(pivots, totals(pivots))
         pivots = [DoubleDouble(*(_settled(part, _detach) for part in mean)) for mean in means]
     sums, maxima = totals(pivots), [*map(_max, terms.maxima(spread(pivots)))]
     parts = [part for row in terms.rows(pivots, sums, maxima) for part in row]
@@ -105,9 +107,6 @@ class Slices:
         ):
             return self.sum(first * second)
         return self.backend.dot(self.whole(first), self.whole(second), self.axes)
-
-    def sums(self, operations: Sequence[frozenset[str]], *arrays: Array) -> Sequence[Array]:
-        return self.backend.sums([*map(self.whole, arrays)], self.axes, operations)
 
     def max(self, array: Array) -> Array:
         return self.backend.max(self.whole(array), self.axes) if self.length else self.sum(0.0)
@@ -147,9 +146,6 @@ class GroupedSlices(Slices):
 
     def dot(self, first: Array, second: Array) -> Array:
         return self.sum(first * second)
-
-    def sums(self, operations: Sequence[frozenset[str]], *arrays: Array) -> Sequence[Array]:
-        return [*map(self.sum, arrays)]
 
     def max(self, array: Array) -> Array:
         return self._reduced(array, "max")
@@ -194,25 +190,14 @@ def _marked(terms: Terms) -> list[int]:
 
 
 def partial_state(terms: Terms, batch: Batch) -> Array:
-    backend, operands = batch.backend, batch.operands
+    backend = batch.backend
     if batch.num_groups is not None and not batch.size:
         return backend.full((len(terms.reduction.rows), 2, *batch.state_shape), 0.0)
-    if not (terms.mark and _marked(terms) and _pays_to_leave_marks_out(terms, batch)):
+    if not (terms.mark and _marked(terms) and backend.branches_freely):
         return _state(terms, batch)
     state = _state(terms.unmarked, batch)  # Marks take time, and change only tiny sums.
     is_tiny = ((abs(state[2:, 0]) < terms.mark**0.9) & (state[0, 0] > 0))[_marked(terms), ...].any()
-    return backend.revised(
-        state, is_tiny, lambda arrays: _state(terms, batch._replace(operands=arrays)), operands
-    )
-
-
-def _pays_to_leave_marks_out(terms: Terms, batch: Batch) -> bool:
-    backend, plain = batch.backend, terms.unmarked
-    if backend.branches_freely or not backend.sums_together:
-        return backend.branches_freely
-    operations = _operations_in(*(each.node for each in plain.sums))
-    is_single = len(terms.reduction.rows) == 3 and batch.num_groups is None
-    return is_single and backend.sums_in_place([*batch.operands.values()], operations)
+    return _state(terms, batch) if is_tiny else state
 
 
 def _state(terms: Terms, batch: Batch) -> Array:
@@ -233,15 +218,15 @@ def _state(terms: Terms, batch: Batch) -> Array:
         operands = {name: backend.xp.permute_dims(x, order) for name, x in operands.items()}
         slices = GroupedSlices(batch, shape, _slots(terms, batch._replace(operands=operands), read))
     functions = backend.functions.copy()
-    functions.update(sum=slices.sum, sums=slices.sums, dot=slices.dot)
+    functions.update(sum=slices.sum, dot=slices.dot)
     functions.update(max=slices.max, any=slices.any, spread=slices.spread)
 
     needs_second_reading = True
     if terms.centred and backend.branches_freely:
-        *parts, drifted = _program(terms, False, False).run(functions, read)
+        *parts, drifted = _program(terms, False).run(functions, read)
         needs_second_reading = drifted.any()
     if needs_second_reading:
-        parts = _program(terms, True, backend.sums_together).run(functions, read)
+        parts = _program(terms, True).run(functions, read)
     return backend.pack(parts, batch.state_shape)
 
 

@@ -8,7 +8,7 @@ from ..._formula.graph import Node, Program
 from ..._formula.reduction import Reduction
 from ..._typing import Array
 
-_ADD = sym.program(*dd.add(dd.variable("first", 0), dd.variable("second", 0)))
+ADD = sym.program(*dd.add(dd.variable("first", 0), dd.variable("second", 0)))
 
 
 def run_on(backend: Backend, program: Program, **states: Array) -> list[Array]:
@@ -30,14 +30,14 @@ def run_on(backend: Backend, program: Program, **states: Array) -> list[Array]:
 
 
 @cached_on_owner
-def _merge_of_the_rest(reduction: Reduction) -> Program:
+def merge_of_the_rest(reduction: Reduction) -> Program:
     return Program(reduction.merge.outputs[2 * reduction.additive_rows :])
 
 
 def added(backend: Backend, first: Array, second: Array) -> Array:
     """The sums of two arrays of double-doubles, whose parts lie along axis 1."""
     sums = {"first": first, "second": second}
-    parts = _ADD.run(backend.functions, lambda v: sums[v.value[0]][:, v.value[2], ...])
+    parts = ADD.run(backend.functions, lambda v: sums[v.value[0]][:, v.value[2], ...])
     return backend.xp.stack(parts, axis=1)
 
 
@@ -47,7 +47,7 @@ def merge(backend: Backend, reduction: Reduction, first: Array, second: Array) -
     sums = added(backend, first[:rows, ...], second[:rows, ...])
     if rows == first.shape[0]:
         return sums
-    rest = run_on(backend, _merge_of_the_rest(reduction), first=first, second=second)
+    rest = run_on(backend, merge_of_the_rest(reduction), first=first, second=second)
     return backend.xp.concat([sums, backend.pack(rest, tuple(first.shape[2:]))])
 
 

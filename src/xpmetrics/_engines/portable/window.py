@@ -13,7 +13,6 @@ from ..._inputs.batch import Batch
 from ..._typing import Array, Axes
 from ..blocking import Cut, along, blockwise, concatenated
 from .reduce import elements
-from .slopes import Measured, gradients, placed
 
 # Moments about one of a window's own pixels lose as many bits as its weight is below 1.
 _LEAST_WEIGHT = 2.0**-30
@@ -100,46 +99,29 @@ def _counted(windows: Windows, batch: Batch, axes: int) -> tuple[Array, Array | 
         true, pred, *rests = (backend.where(outside, 0.0, x) for x in (true, pred, *rests))
         keep = keep is True or keep | outside
     if keep is not True:
-        counted = backend.xp.broadcast_to(keep, (*keep.shape[: space[0]], *batch.shape[space[0] :]))
-        for axis in space:
-            counted = reduce(operator.and_, shifts(counted, axis, len(windows.taps)))
+        counted = _in_whole_windows(windows, batch, keep)
+    is_sound = None
+    if (counted is not None or not axes) and any(map(backend.is_traced, (true, pred))):
+        # A window that is left out has a cotangent of zero, which times its NaN would not be.
+        is_finite = backend.xp.isfinite(true) & backend.xp.isfinite(pred)
+        true, pred, *rests = (backend.where(is_finite, x, 0.0) for x in (true, pred, *rests))
+        is_sound = _in_whole_windows(windows, batch, is_finite)
     if rests:
         rests[1] = rests[1] - rests[0]  # From here on, those of the truth and the error.
-    if not backend.takes_rules:
-        scores = _scores(backend, windows, [true, pred], rests, keep, space)
-        return _finished(backend, scores, counted, axes), counted
-
-    def forward(images: list[Array], rests: list[Array], counted: Array) -> tuple[Array, Measured]:
-        images, rests = _prepared(backend, windows, images, rests)
-        offsets = _about_middle_taps(backend, images, rests, windows.taps, space)
-        scores = _scored(backend, windows, placed(_middles(images, windows.taps, space), offsets))
-        [scores] = backend.together([scores], is_short=True)
-        return _finished(backend, scores, counted, axes), Measured(images, rests, offsets, counted)
-
-    # A rest is only rounding, so it has no derivative.
-    given = backend.xp.broadcast_arrays(true, pred, *map(backend.detach, rests))
-    pull = partial(gradients, backend, windows, space)
-    return backend.with_rule(forward, pull, axes, given[:2], given[2:], counted), counted
-
-
-def _prepared(
-    backend: Backend, windows: Windows, images: list[Array], rests: list[Array]
-) -> tuple[list[Array], list[Array]]:
-    """The same pixels, with any small error moved from the prediction into the error's rest.
-
-    The difference of the two images' steps would round it, which only a gradient shows.
-    """
-    (true, pred), error = images, images[1] - images[0]
-    is_close = backend.xp.abs(error) < windows.floor**0.5
-    rest = backend.where(is_close, error, 0.0) + sum(rests[1:])
-    parts = backend.together([true, backend.where(is_close, true, pred), *rests[:1], rest])
-    return parts[:2], parts[2:] if rests else [backend.xp.zeros_like(rest), parts[2]]
-
-
-def _finished(backend: Backend, scores: Array, counted: Array | None, axes: int) -> Array:
+    scores = _scores(backend, windows, [true, pred], rests, keep, space)
+    scores = scores if is_sound is None else backend.where(is_sound, scores, math.nan)
     if counted is not None:
         scores = backend.where(counted, scores, 0.0 if axes else math.nan)
-    return backend.sum(scores, axes) if axes else scores
+    return (backend.sum(scores, axes) if axes else scores), counted
+
+
+def _in_whole_windows(windows: Windows, batch: Batch, flags: Array) -> Array:
+    """For each window, whether all of its pixels have their flag set."""
+    first = batch.reduced[0]
+    flags = batch.backend.xp.broadcast_to(flags, (*flags.shape[:first], *batch.shape[first:]))
+    for axis in batch.reduced:
+        flags = reduce(operator.and_, shifts(flags, axis, len(windows.taps)))
+    return flags
 
 
 def _scored(backend: Backend, windows: Windows, found: Moments) -> Array:
@@ -171,7 +153,8 @@ def _scores(
         whole = [slice(images[0].shape[axis] - size + 1) for axis in space]
         return _untiled(backend, scores, space)[(..., *whole)]
     offsets = _about_middle_taps(backend, images, rests, taps, space)
-    return scored(placed(_middles(images, taps, space), offsets))
+    true, pred = _middles(images, taps, space)
+    return scored(Moments(true + offsets[0], (pred - true) + offsets[1], *offsets[2:]))
 
 
 def _origin(backend: Backend, image: Array, keep: Array, reach: float, space: Axes) -> Array | None:
@@ -239,7 +222,7 @@ def _about_middle_taps(
     """
     found = rests
     for axis in space:
-        found = backend.together(_centred_pass(taps, axis, images, found))
+        found = backend.stored(_centred_pass(taps, axis, images, found))
         images = _middles(images, taps, (axis,))
     return Moments(*found)
 

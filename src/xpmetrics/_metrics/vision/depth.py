@@ -75,7 +75,12 @@ def _errors(true: Symbol, pred: Symbol) -> dict[str, Symbol]:
     return scores
 
 
-@metric(DepthMaps, greater_is_better=None)
+@metric(
+    DepthMaps,
+    greater_is_better=None,
+    bounds=(0, math.inf),
+    part_bounds=dict.fromkeys(("delta1", "delta2", "delta3"), (0, 1)),
+)
 def depth_errors(
     y_true: ArrayLike,
     y_pred: ArrayLike,

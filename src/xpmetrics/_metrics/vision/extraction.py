@@ -30,7 +30,9 @@ def read_images(values: Arrays) -> tuple[Backend, Arrays]:
     backend, arrays = read_arrays(given, dict.fromkeys(SIDES, 0))
     if backend.is_chunked:
         raise TypeError("features takes no Dask arrays; add each chunk to an Accumulator")
-    if backend.operators():  # It could not see the network's weights, so it must break its graph.
+    if (
+        backend.takes_operators()
+    ):  # It could not see the network's weights, so it must break its graph.
         raise ValueError("features runs outside torch.compile's graph; leave out fullgraph=True")
     if any(backend.xp.any(arrays[name]) for name in HIDDEN if name in arrays):
         raise ValueError(

@@ -128,7 +128,7 @@ class Conversion:
         return red + green + blue
 
 
-@metric(Pictures, greater_is_better=True)
+@metric(Pictures, greater_is_better=True, bounds=(-math.inf, math.inf))
 def psnr(
     y_true: ArrayLike,
     y_pred: ArrayLike,

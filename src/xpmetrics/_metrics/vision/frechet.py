@@ -8,13 +8,13 @@ from ..._formula import symbolic as sym
 from ..._inputs.batch import Batch
 from ..._inputs.families.features import FeatureOptions, FeatureSets, Network
 from ..._inputs.feature_moments import FeatureMoments
-from ..._plan import matrices, moments
 from ..._plan.calls import metric
 from ..._plan.definition import recipe
 from ..._plan.images import SIDES
-from ..._plan.moments import Moments, MomentsPass
 from ..._typing import Array, ArrayLike, Arrays
+from . import matrices, moments
 from .extraction import Feed, Pretrained, joined, parts_of, read_images
+from .moments import Moments, MomentsPass
 
 
 class _Gaussian(NamedTuple):

@@ -16,9 +16,9 @@ from ..._inputs.options import check_choice, check_integer, check_number
 from ..._plan.calls import metric
 from ..._plan.definition import recipe
 from ..._plan.images import SIDES, Derived, Fit, components, split_channels
-from ..._plan.rotations import best_rotation
 from ..._plan.stages import Reduce
 from ..._typing import Array, ArrayLike, Arrays
+from .rotations import best_rotation
 
 Root: TypeAlias = int | Sequence[int] | None
 
@@ -51,7 +51,7 @@ def endpoint_error(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[Image
     return recipe(mean(_DISTANCE), stages=(split_channels,))
 
 
-@metric(Flows)
+@metric(Flows, bounds=(0, 1))
 def flow_outlier_rate(
     y_true: ArrayLike,
     y_pred: ArrayLike,
@@ -181,7 +181,7 @@ def mpjpe(
     return recipe(mean(distance), **details)
 
 
-@metric(Poses, greater_is_better=True)
+@metric(Poses, greater_is_better=True, bounds=(0, 1))
 def pck(
     y_true: ArrayLike,
     y_pred: ArrayLike,

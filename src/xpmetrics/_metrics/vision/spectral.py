@@ -1,5 +1,6 @@
 """The angle between the spectra of two images."""
 
+import math
 from typing import Unpack
 
 from ..._formula import symbolic as sym
@@ -20,7 +21,7 @@ _APART, _ALONG = (sym.sqrt(mean(sym.square(x))) for x in (_PRED - _TRUE, _PRED +
 _DIAGONALS = Reduce.of({"apart": _APART, "along": _ALONG}).or_else(1.0)
 
 
-@metric(Spectra)
+@metric(Spectra, bounds=(0, math.pi))
 def spectral_angle(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[ImageOptions]) -> Array:
     """Mean angle between the vectors that lie along C: the spectral angle mapper.
 

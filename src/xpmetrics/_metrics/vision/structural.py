@@ -1,12 +1,13 @@
 """Structural similarity, at one scale and at several."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any, Unpack
 
 from ..._backends import Backend, enter
+from ..._bridges import run_fused
 from ..._formula import symbolic as sym
 from ..._formula.statistics import mean
 from ..._formula.windows import MOMENTS
@@ -27,7 +28,8 @@ from ..._plan.plan import Plan
 from ..._plan.request import hashable
 from ..._plan.spelling import is_array
 from ..._plan.stages import Window
-from ..._typing import Array, ArrayLike, Arrays
+from ..._stages.lowering import signature
+from ..._typing import Array, ArrayLike, Arrays, Shape
 from .fidelity import Conversion, split_colours
 
 _SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
@@ -128,7 +130,7 @@ def _taps(window: str, size: int, sigma: float) -> tuple[float, ...]:
     return tuple(tap / math.fsum(bell) for tap in bell)
 
 
-@metric(Pictures, greater_is_better=True)
+@metric(Pictures, greater_is_better=True, bounds=(-1, 1))
 def ssim(
     y_true: ArrayLike,
     y_pred: ArrayLike,
@@ -254,12 +256,15 @@ def _ssim_map(
     y_true: ArrayLike, y_pred: ArrayLike, mask: ArrayLike, data_range: Any, options: dict[str, Any]
 ) -> Arrays:
     widths, plain = (data_range, None) if is_array("data_range", data_range) else (None, data_range)
-    scores = _mapper(**{n: hashable(n, x) for n, x in (options | {"data_range": plain}).items()})
+    mapper = _mapper(**{n: hashable(n, x) for n, x in (options | {"data_range": plain}).items()})
     values = {"y_true": y_true, "y_pred": y_pred, "mask": mask, "data_range": widths}
     backend, arrays = read_arrays(values, {}, in_parts=Pictures.reads_low_parts)
     if backend.is_chunked:
         raise TypeError("ssim_map takes no Dask arrays; call it on each chunk with map_blocks")
-    return {"map": backend.call(scores, arrays)}
+    key, types = signature(mapper, arrays), partial(mapper.types, backend, arrays)
+    return run_fused(key, mapper, backend, mapper.scores, arrays, types) or backend.call(
+        mapper.scores, arrays
+    )
 
 
 @lru_cache(maxsize=64, typed=True)
@@ -273,15 +278,35 @@ def _mapper(
     window_size: int,
     sigma: float,
     **others: Any,
-) -> Callable[[Backend, Arrays], Array]:
+) -> "_Mapper":
     family = Pictures(layout=layout, data_range=data_range, luma=luma, crop=crop)
     conversion = Conversion.of(data_range, luma, quantize)
-    planes = _similarity(1, layout, conversion, _taps(window, window_size, sigma), **others)
+    taps = _taps(window, window_size, sigma)
+    return _Mapper(family, _similarity(1, layout, conversion, taps, **others))
 
-    def scores(backend: Backend, arrays: Arrays) -> Array:
-        images = family.arrange(backend, arrays)
-        stage, images = planes.fitted(split_colours(images) if luma else images)
-        found = family.restored(backend, stage.scores_of_windows(images), arrays["y_true"].shape)
-        return backend.cast(found, Plan.result_dtype(backend, arrays))
 
-    return scores
+@dataclass(frozen=True, eq=False)
+class _Mapper:
+    """The work of `ssim_map`, for one set of options."""
+
+    family: Pictures
+    planes: _Planes
+
+    def _fitted(self, backend: Backend, arrays: Arrays) -> tuple[Window, Batch]:
+        images = self.family.arrange(backend, arrays)
+        return self.planes.fitted(split_colours(images) if self.family.luma else images)
+
+    def scores(self, backend: Backend, arrays: Arrays) -> Arrays:
+        stage, images = self._fitted(backend, arrays)
+        found = self.family.restored(
+            backend, stage.scores_of_windows(images), arrays["y_true"].shape
+        )
+        return {"map": backend.cast(found, Plan.result_dtype(backend, arrays))}
+
+    def types(self, backend: Backend, arrays: Arrays) -> dict[str, tuple[Shape, str]]:
+        stage, images = self._fitted(backend, arrays)
+        lost = (len(stage.taps) - 1) * (stage.padding == "valid")
+        shape = [n - lost * (axis in images.reduced) for axis, n in enumerate(images.shape)]
+        like = backend.xp.broadcast_to(backend.full((), 0.0), tuple(shape))
+        restored = self.family.restored(backend, like, arrays["y_true"].shape)
+        return {"map": (tuple(restored.shape), Plan.result_dtype(backend, arrays))}

@@ -13,13 +13,16 @@ from ..._plan.calls import metric
 from ..._plan.definition import recipe
 from ..._plan.images import SIDES, Blockwise, PerImage
 from ..._plan.stages import Reduce, Sort
-from ..._plan.steepness import steepness
+from ..._stages.map import mapped
 from ..._typing import Array, ArrayLike, Arrays
 from ..arithmetic import ratio
+from .steepness import steepness
 
 _ERROR, _NEXT_ERROR = (
     sym.operand(f"{which}y_pred") - sym.operand(f"{which}y_true") for which in ("", "next ")
 )
+_FIRST, _SECOND = sym.leaf("nonzero", "first"), sym.leaf("nonzero", "second")
+_EITHER, _BOTH = sym.program(_FIRST | _SECOND), sym.program(_FIRST & _SECOND)
 _SQUARES = Reduce.of({"square": mean(sym.square(_ERROR)), "pixels": WEIGHT}).or_else(0.0)
 _PRODUCTS = Reduce.of({"product": mean(_ERROR * _NEXT_ERROR), "weights": WEIGHT}).or_else(0.0)
 
@@ -36,14 +39,12 @@ class _Neighbours:
             if name.removesuffix(LOW) in SIDES:
                 first.operands[f"next {name}"] = array
             else:
-                ours, theirs = (
-                    images.backend.read("nonzero", x) for x in (first.operands[name], array)
-                )
-                first.operands[name] = ours | theirs if name in HIDDEN else ours & theirs
+                ends = first._replace(operands={"first": first.operands[name], "second": array})
+                [first.operands[name]] = mapped(_EITHER if name in HIDDEN else _BOTH, ends)
         return _SQUARES(images) | _PRODUCTS(first)
 
 
-@metric(Images, greater_is_better=None)
+@metric(Images, greater_is_better=None, bounds=(-1, 1))
 def neighbor_correlation(
     y_true: ArrayLike,
     y_pred: ArrayLike,
@@ -93,7 +94,7 @@ class _Edges:
         return _SHARES(images.with_operands(strength | self.threshold(pixels)))
 
 
-@metric(Images, greater_is_better=None)
+@metric(Images, greater_is_better=None, bounds=(0, 1))
 def edge_error_share(
     y_true: ArrayLike,
     y_pred: ArrayLike,

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._backends import NUMPY, Backend, backend_of
 from ..._backends.base import Result
-from ..._engines.groups import check_ids
+from ..._engines.ids import check_ids
 from ..._engines.portable.states import merge_all
 from ..._inputs.batch import Batch
 from ..._inputs.families.ranks import PLACES

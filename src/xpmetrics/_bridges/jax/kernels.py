@@ -1,0 +1,87 @@
+"""A trace's kernels as a function of JAX's arrays: within XLA's graph, or run at once."""
+
+import importlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+
+from ..._backends import NUMPY
+from ..._engines.program import KernelProgram
+from ..._engines.select import chosen_engine, compiled_engine, cuda_engine
+from ..._stages.gradients import SAVED
+from ..._stages.inner import Inner
+from ..._stages.lowering import executable
+from ..._stages.sort import Sort
+from ..._stages.trace import Trace
+from ..._stages.window import Window, WindowGradient
+from ..._typing import Array, Shape
+
+Function: TypeAlias = Callable[..., list[Array]]
+# From a trace to a function that gives those of its results that are not None, if it has kernels.
+Fuse: TypeAlias = Callable[[Trace], Function | None]
+
+
+def ffi() -> Any:
+    return importlib.import_module(".xla_ffi", __package__)  # It loads the compiler.
+
+
+def saved_type(trace: Trace) -> tuple[Shape, str]:
+    """How JAX holds a trace's `SAVED`, since without x64 it has no array of float64."""
+    return (trace.results[SAVED].buffer.size // 4,), "uint32"  # type: ignore[union-attr]
+
+
+def engine_for(trace: Trace, platform: str) -> tuple[Any, str]:
+    """The fused engine that runs a trace on a platform, or None and the reason why none does."""
+    if platform == "cpu":
+        return compiled_engine(), ""
+    if platform != "cuda" or chosen_engine() != "cuda":
+        return None, "JAX takes the CUDA engine only on NVIDIA cards, with XPMETRICS_ENGINE=cuda"
+    if not any(
+        isinstance(x.stage, Inner | Sort | Window | WindowGradient) for x in trace.equations
+    ):
+        return None, "XLA fuses element-wise work itself, with the model's own"
+    return cuda_engine(_cards()), ""
+
+
+def _cards() -> list[int]:
+    return [device.local_hardware_id for device in jax.local_devices(backend="cuda")]
+
+
+def in_graph(platform: str, trace: Trace) -> Function | None:
+    engine = engine_for(trace, platform)[0]
+    program = engine and trace.lowered(engine, in_place=True)[0]
+    return partial(_custom_call, trace, program) if program else None
+
+
+def _custom_call(trace: Trace, program: KernelProgram, *arrays: Array) -> list[Array]:
+    name = ffi().registered(program, _cards() if program.engine.NAME == "CUDA" else None)
+    types = [(x.shape, x.dtype) for x in program.outputs]
+    if SAVED in trace.results:
+        types[-1] = saved_type(trace)
+    types.append(((max(program.scratch, 1),), "uint8"))
+    # XLA gives a result the memory of an argument, which it copies first unless that is donated.
+    returned = [number for number in program.results.values() if number is not None]
+    written_over = [number for number in returned if number < len(arrays)]
+    aliases = {number: len(types) + at for at, number in enumerate(written_over)}
+    types += [(arrays[number].shape, arrays[number].dtype) for number in aliases]
+    results = [jax.ShapeDtypeStruct(*each) for each in types]  # type: ignore[no-untyped-call]
+    call = jax.ffi.ffi_call(ffi().TARGET, results, input_output_aliases=aliases)
+    found = call(*arrays, program=np.int64(name))
+    return [found[aliases.get(number, number - len(arrays))] for number in returned]
+
+
+def at_once(trace: Trace) -> Function | None:
+    """The function takes and gives NumPy arrays."""
+    engine = compiled_engine()
+    if not (program := engine and trace.lowered(engine)[0]):
+        return None
+    run = executable(trace, program, NUMPY)
+
+    def results(*views: Array) -> list[Array]:
+        found = run(*views).items()
+        return [x.view("uint32") if key == SAVED else x for key, x in found if x is not None]
+
+    return results

@@ -1,0 +1,196 @@
+"""A fused program as one node of PyTorch's autograd graph."""
+
+from collections.abc import Hashable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from .._backends import Backend
+from .._backends.torch_private import unchecked_apply
+from .._caching import remember
+from .._engines.select import fused_engine, run_portably
+from .._stages.gradients import SAVED, Differentiated
+from .._stages.lowering import Executable, checked, executable, placeholder_for, signature, traced
+from .._stages.trace import Trace, Work
+from .._typing import Array, Arrays
+
+_MOST_PATTERNS = 32  # Of the cotangents' strides.
+
+
+def bridged(backend: Backend, work: Work, arrays: Arrays) -> tuple[Executable | None, bool]:
+    """The executable for tensors of which some need a gradient, and whether that is final."""
+    if not (engine := fused_engine(backend)):
+        return None, True
+    node = Node(backend, engine, work, arrays)
+    trace_of = lambda sample: node.differentiated(sample).forward  # noqa: E731
+    forward, is_settled = checked(node.passes.forward, engine, work, arrays, trace_of)
+    node.forward = forward  # type: ignore[assignment]
+    return forward and node, is_settled
+
+
+def explained(backend: Backend, work: Work, arrays: Arrays) -> tuple[Trace, Any, list[str]]:
+    """The forward pass, its engine, and any reason that the bridge itself has not to fuse it."""
+    return Node(backend, None, work, arrays).passes.forward, fused_engine(backend), []
+
+
+class Node:
+    """The forward and backward programs of some work, which autograd calls as one operation."""
+
+    forward: Executable  # Its last result is what the backward pass reads.
+
+    def __init__(self, backend: Backend, engine: Any, work: Work, arrays: Arrays) -> None:
+        self._backend, self._engine, self._work = backend, engine, work
+        self._names, self._needs = [*arrays], [*map(backend.is_traced, arrays.values())]
+        self._layouts = [*map(_layout, arrays.values())]
+        self._backward: dict[Hashable, Executable | None] = {}
+        self.passes = self.differentiated(arrays)
+        self._keys = [key for key in self.passes.forward.results if key != SAVED]
+        self.constant = [at for at, key in enumerate(self._keys) if key not in self.passes.varying]
+
+    def differentiated(self, arrays: Arrays) -> Differentiated:
+        return Differentiated(traced(self._backend, self._work, arrays, self._needs))
+
+    def __call__(self, *arrays: Array) -> Arrays:
+        return dict(zip(self._keys, _apply(self, *arrays), strict=True))  # type: ignore[arg-type]
+
+    def backward(
+        self, arrays: Sequence[Array], cotangents: Sequence[Array], saved: Array
+    ) -> list[Array] | None:
+        """Each array's gradient or None, from the kernels; or None if they cannot give them.
+
+        A result's cotangent is None if the loss does not depend on it. The arrays may have been
+        swapped since the forward pass, by a hook or by assigning their `data`.
+        """
+        given: dict[Any, Array] = dict(zip(self._names, arrays, strict=True))
+        for at, cotangent in enumerate(cotangents):
+            if cotangent is not None:
+                given[at] = cotangent
+        if (key := signature(None, given)) is None:
+            return None
+        if key not in self._backward:
+            made, is_settled = self._lowered(given)
+            if not is_settled:
+                return None
+            remember(self._backward, key, made, _MOST_PATTERNS)
+        run = self._backward.get(key)
+        return run and [*map(run(*given.values(), saved).get, self._names)]
+
+    def _lowered(self, given: dict[Any, Array]) -> tuple[Executable | None, bool]:
+        backend, engine, names = self._backend, self._engine, self._names
+        if [_layout(given[name]) for name in names] != self._layouts:
+            return None, True
+
+        def backward_of(passes: Differentiated, given: dict[Any, Array]) -> Trace:
+            ends = {key: given[at] for at, key in enumerate(self._keys) if at in given}
+            if any(x.shape != passes.forward.results[key].shape for key, x in ends.items()):  # type: ignore[union-attr]
+                raise ValueError("a cotangent has another shape than its result")
+            return passes.backward({key: placeholder_for(backend, x) for key, x in ends.items()})
+
+        def trial(sample: dict[Any, Array]) -> Any:
+            inputs = {name: sample[name] for name in names}
+            trace = backward_of(passes := self.differentiated(inputs), sample)
+            first, second = (
+                passes.forward.lowered(engine)[0],
+                trace.lowered(engine)[0],
+            )
+
+            def both() -> tuple[Arrays, Arrays]:
+                assert first and second
+                saved = executable(passes.forward, first)(*inputs.values())[SAVED]
+                leaves = as_leaves([*inputs.values()], self._needs)
+                right = self.portably(leaves, [*map(sample.get, range(len(self._keys)))])
+                return executable(trace, second)(*sample.values(), saved), dict(
+                    zip(names, right, strict=True)
+                )
+
+            return first and second, both
+
+        trace = backward_of(self.passes, given)
+        program = trace.lowered(engine)[0]
+        if program and backend.gpu:
+            verdict = engine.verdict(program, backend, given, trial, True)
+            if not verdict:
+                return None, verdict is not None
+        return program and executable(trace, program), True
+
+    def check_shapes(self, arrays: Sequence[Array]) -> None:
+        for name, x, (shape, *_) in zip(self._names, arrays, self._layouts, strict=True):
+            if x.shape != shape:
+                raise RuntimeError(
+                    f"{name} had shape {tuple(shape)} when it was scored, but has shape "
+                    f"{tuple(x.shape)} in the backward pass; leave its data alone until then"
+                )
+
+    def portably(self, arrays: Sequence[Array], cotangents: Sequence[Array]) -> list[Array]:
+        """What `backward` gives, from the portable engine and PyTorch's own derivatives."""
+
+        def results(arrays: Sequence[Array]) -> list[Array]:
+            named = dict(zip(self._names, arrays, strict=True))
+            return [*run_portably(self._backend, self._work, named).values()]
+
+        return pull_back(results, arrays, cotangents)
+
+
+def _layout(x: Array) -> tuple[Any, ...]:
+    return x.shape, x.stride(), x.dtype, x.device
+
+
+class _Fused(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, node: Node, *arrays: Array) -> tuple[Array, ...]:
+        *results, ctx.kept = node.forward(*arrays).values()
+        ctx.node = node
+        ctx.save_for_backward(*arrays)
+        if len(results) > 1:
+            ctx.set_materialize_grads(False)
+        if node.constant:
+            ctx.mark_non_differentiable(*(results[at] for at in node.constant))
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Array) -> tuple[Array, ...]:
+        node, arrays = ctx.node, ctx.saved_tensors
+        # A kernel's gradient has no gradient of its own.
+        if torch.is_grad_enabled() or not (found := node.backward(arrays, cotangents, ctx.kept)):
+            node.check_shapes(arrays)
+            found = node.portably(arrays, cotangents)
+        return None, *found
+
+
+_apply = unchecked_apply(_Fused)  # No executable runs under a transform.
+
+
+def with_graph(function: Any, *arguments: Any) -> Any:
+    """`function(*arguments)` with autograd on, which it is not during a backward pass."""
+    with torch.inference_mode(False), torch.enable_grad():
+        return function(*arguments)
+
+
+def as_leaves(arrays: Sequence[Array], needs: Sequence[bool]) -> list[Array]:
+    """The arrays outside any graph, of which those that `needs` names need a gradient."""
+    return [x.detach().requires_grad_(need) for x, need in zip(arrays, needs, strict=True)]
+
+
+def pull_back(work: Any, arrays: Sequence[Array], cotangents: Sequence[Array]) -> list[Array]:
+    """Each array's gradient or None, by autograd, for the results of `work(arrays)`."""
+    # Views tell apart one tensor that was passed twice.
+    views = with_graph(lambda: [x.view_as(x) for x in arrays])
+    return gradients(with_graph(work, views), views, cotangents)
+
+
+def gradients(
+    results: Sequence[Array], arrays: Sequence[Array], cotangents: Sequence[Array]
+) -> list[Array]:
+    """Each array's gradient or None, for results that already have their graph."""
+    pairs = [
+        (y, g)
+        for y, g in zip(results, cotangents, strict=True)
+        if g is not None and y.requires_grad
+    ]
+    if not pairs:
+        return [None] * len(arrays)
+    (ends, given), wanted = zip(*pairs, strict=True), [x for x in arrays if x.requires_grad]
+    grad = partial(torch.autograd.grad, create_graph=torch.is_grad_enabled(), allow_unused=True)
+    found = iter(with_graph(grad, ends, wanted, given))
+    return [next(found) if x.requires_grad else None for x in arrays]

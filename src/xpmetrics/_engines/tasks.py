@@ -1,0 +1,89 @@
+"""What the stages ask of a fused engine, and the pieces of that which both engines read alike."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .._formula import graph, inner
+from .._formula import symbolic as sym
+from .._formula.graph import Node, Program
+from .._formula.symbolic import Symbol, Value
+from .._formula.terms import GROUP_IDS, Terms
+from .._inputs.batch import Batch
+from .._typing import Shape
+from .memory import CoalescedAxis, Placeholder, c_strides, coalesced
+
+
+class Epilogue(NamedTuple):
+    """What a fused engine does with each slice's state, once all of the slice is read."""
+
+    finalize: tuple[Node, ...]  # From that state alone to a value for each of `scores`.
+    numbers: tuple[float, ...]  # Those that `finalize` takes.
+    scores: list[Placeholder]
+    initial: Placeholder | None
+    state: Placeholder | None  # For its merge with `initial`, which may be the same memory.
+
+
+class Selection(NamedTuple):
+    """The quantiles to find in each slice and group, by `averaged_inverted_cdf`."""
+
+    # An element's group, or one past the last if it is not scored; its value; and any weight.
+    program: Program
+    fractions: tuple[float, ...]  # The greatest value is asked for as 2, which cannot round down.
+    lower: list[Placeholder]  # For each fraction, the two values that its quantile is between.
+    upper: list[Placeholder]
+    has_gradient: bool
+
+
+class InnerSums(NamedTuple):
+    """Formulas with sums over an inner axis. A target with that axis is of each member."""
+
+    formulas: tuple[Node, ...]  # A template, as `inner.without_tables` leaves it.
+    numbers: tuple[float, ...]
+    tables: list[tuple[float, ...]]
+    shape: Shape
+    operands: list[Placeholder]  # In the order of `inner.operands_of`.
+    targets: list[Placeholder]
+    adds: tuple[bool, ...]  # Whether each target holds something to add to.
+
+    @property
+    def has_members(self) -> tuple[bool, ...]:
+        return tuple([x.ndim > len(self.shape) for x in self.targets])
+
+    @property
+    def needs_ranks(self) -> bool:
+        return inner.RANK.node in graph.walk(self.formulas)
+
+    @property
+    def axes(self) -> list[CoalescedAxis]:
+        """The elements' axes, at least one, with a stride for each operand and then each target."""
+        steps = [x.steps[: len(self.shape)] for x in (*self.operands, *self.targets)]
+        return coalesced(self.shape, (), steps) or [
+            CoalescedAxis.single(len(steps), is_reduced=False)
+        ]
+
+    @property
+    def inner_strides(self) -> list[int]:
+        arrays = *self.operands, *self.targets
+        return [x.strides[-1] if x.ndim > len(self.shape) else 0 for x in arrays]
+
+
+def is_among(ids: Symbol, count: Value) -> Symbol:
+    """Whether an id names one of `count` groups."""
+    return (ids >= 0) & (ids < count)
+
+
+def cell_of(terms: Terms) -> Symbol:
+    """An element's group and bin as one index, or one past the last if it is in no group.
+
+    The number of groups follows the numbers of the template.
+    """
+    count = sym.leaf("number", terms.reduction.numbers)
+    group = sym.operand(GROUP_IDS) if GROUP_IDS in terms.operands else sym.asarray(0)
+    return sym.where(is_among(group, count), group * terms.bins + terms.bin, count * terms.bins)
+
+
+def axes_with_slices(batch: Batch, operands: Sequence[Placeholder]) -> list[CoalescedAxis]:
+    """The batch's axes. After the operands' strides, a last one counts the slices of the state."""
+    kept = batch.shape_of_slices
+    slices = [stride * (n > 1) for n, stride in zip(kept, c_strides(kept, 1), strict=True)]
+    return coalesced(batch.shape, batch.reduced, [*(x.steps for x in operands), slices])

@@ -1,0 +1,82 @@
+"""Adding a batch to a state, as one piece of work."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from .._backends import Backend
+from .._backends.base import Uncached
+from .._bridges import run_fused
+from .._caching import cached_on_owner
+from .._plan.plan import Plan
+from .._stages.lowering import lower, signature
+from .._typing import Array, Arrays
+from .measuring import measure
+
+
+@dataclass(frozen=True, eq=False)
+class Update:
+    """One way to add a batch to a state of `plan`. Made by `update_for`."""
+
+    plan: Plan
+    in_place: bool  # Whether the arrays of the state may be overwritten.
+    with_scores: bool  # Whether it also gives the batch's own scores.
+    keeps_samples: bool  # If so it gives what `measure` does, and leaves the statistics alone.
+    token: Hashable  # Stands for it in a signature, without keeping the plan alive.
+
+    def key(self, of_state: Hashable, arrays: Arrays) -> Hashable:
+        """The signature of its executable, given that of the state."""
+        return of_state and signature((self.token, of_state), arrays)
+
+    def __call__(
+        self, backend: Backend, state: Arrays, arrays: Arrays
+    ) -> tuple[Arrays, list[Array]]:
+        plan, keys, names = self.plan, [*state], [*arrays]
+        key = self.key(signature(None, state), arrays)
+        arrays = {name: backend.without_graph(array) for name, array in arrays.items()}
+        given = arrays | state
+
+        def work(backend: Backend, given: Arrays) -> dict[Any, Array]:
+            state, scores = self.step(
+                backend, *({n: given[n] for n in each} for each in (keys, names))
+            )
+            return {key: state[key] for key in keys} | dict(enumerate(scores))
+
+        def statistics(backend: Backend, given: Arrays) -> Arrays:
+            """An operator may not return one of its arguments, as the marker may be."""
+            return {key: x for key, x in work(backend, given).items() if key != plan.marker}
+
+        def types() -> Any:
+            return {k: (x.shape, backend.work_name) for k, x in state.items() if k != plan.marker}
+
+        if not plan.obstacles:
+            if run := lower(key, backend, work, given, self.in_place):
+                found = [*run(*given.values()).values()]
+                return dict(zip(keys, found, strict=False)), found[len(keys) :]
+            is_plain = not (self.with_scores or self.keeps_samples)
+            if is_plain and (
+                updated := run_fused(None, self.token, backend, statistics, given, types)
+            ):
+                return updated | {plan.marker: plan.dtype_marker(backend, state, arrays)}, []
+        return backend.call(
+            Uncached(self.step) if plan.calls_user_code else self.step, state, arrays
+        )
+
+    def step(self, backend: Backend, state: Arrays, arrays: Arrays) -> tuple[Arrays, list[Array]]:
+        if self.keeps_samples:
+            return measure(self.plan, backend, state, arrays, self.with_scores)
+        return self.plan.update(backend, state, arrays, self.with_scores)
+
+
+@cached_on_owner
+def update_for(plan: Plan, in_place: bool, with_scores: bool, keeps_samples: bool) -> Update:
+    return Update(plan.bare, in_place, with_scores, keeps_samples, object())
+
+
+def whole(commit: Callable[[], object]) -> None:
+    """Run assignments that may be repeated, all of them even if Ctrl-C cuts the first try short."""
+    try:
+        commit()
+    except KeyboardInterrupt:
+        commit()
+        raise
