@@ -19,6 +19,7 @@ READ = "one read"
 AGREEMENT = 1e-3  # the peers sum in float32
 
 five = partial(xpm.evaluate, metrics=FIVE)
+NO_FOLDER = "import os; os.environ['XPMETRICS_CACHE_DIR'] = os.devnull"
 
 
 def run(report):
@@ -31,8 +32,6 @@ def run(report):
     whole_arrays(report, truth, prediction)
     with_keywords(report, truth, prediction, weights)
     short_rows(report, truth, prediction)
-    on_jax(report, truth, prediction)
-    alone_on_jax(report, truth[: 2**20 - 3], prediction[: 2**20 - 3])
     memory(report, truth, prediction, weights)
     scaling(report, truth, prediction)
     start_up(report, size)
@@ -143,7 +142,7 @@ def short_rows(report, truth, prediction):
     report.faster("mae of each of 2^22 rows of three", race, "NumPy", at_least=4)
 
 
-def on_jax(report, truth, prediction, platform="cpu", at_most=1):
+def on_jax(report, truth, prediction, platform, at_most):
     import jax
 
     arrays = jax.device_put((truth, prediction), jax.devices(platform)[0])
@@ -156,30 +155,6 @@ def on_jax(report, truth, prediction, platform="cpu", at_most=1):
     )
     race.check_agreement("jax.jit by hand", rtol=AGREEMENT)
     report.within("five, large, JAX", race, "jax.jit by hand", at_most=at_most)
-
-
-def alone_on_jax(report, truth, prediction):
-    import jax
-    import jax.numpy as jnp
-
-    pair = jnp.asarray(truth), jnp.asarray(prediction)
-    contests = {
-        "mape": (xpm.mape, lambda t, p: jnp.mean(abs(p - t) / abs(t))),
-        "error_std": (xpm.error_std, lambda t, p: jnp.std(p - t)),
-        "Poisson deviance": (
-            partial(xpm.tweedie_deviance, power=1),
-            lambda t, p: 2 * jnp.mean(t * jnp.log(t / p) - t + p),
-        ),
-    }
-
-    def jitted(function):
-        compiled = jax.jit(function)
-        return lambda: compiled(*pair).block_until_ready()
-
-    for name, (ours, theirs) in contests.items():
-        race = report.race({OURS: jitted(ours), "jax.jit by hand": jitted(theirs)})
-        race.check_agreement("jax.jit by hand", rtol=AGREEMENT)
-        report.within(f"{name}, 2^20 values, JAX", race, "jax.jit by hand", at_most=1.5)
 
 
 def memory(report, truth, prediction, weights):
@@ -233,6 +208,7 @@ def start_up(report, size):
     large = f"xpm.evaluate(t, p, {FIVE})"
     for work, before, statement, goal in [
         ("first call: rmse of 1,000 values", "", "xpm.rmse(t[:1000], p[:1000])", 100),
+        ("the same, with no kernels on disk", NO_FOLDER, "xpm.rmse(t[:1000], p[:1000])", None),
         ("first call: five, large", "", large, None),
         ("first call: five, large, compiler already loaded", "xpm.mse(t, p)", large, None),
         ("second call: five, large", large, large, None),

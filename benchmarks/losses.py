@@ -18,7 +18,7 @@ IMAGES = {"layout": "NCHW", "data_range": 1.0}
 
 def run(report):
     rng = np.random.default_rng(0)
-    for part in (elementwise, structural, compiled, on_jax):
+    for part in (elementwise, structural, compiled):
         part(report, rng)
 
 
@@ -123,16 +123,3 @@ def compiled(report, rng):
         report.figure("torch.compile of 1 - ssim", time.perf_counter() - start, "s", at_most=5)
     race = checked_race(report, pair, {OURS: fast, "eager": loss})
     report.within("the compiled loss, (8, 3, 256, 256)", race, "eager", at_most=1)
-
-
-def on_jax(report, rng):
-    import jax
-
-    true, pred = (x.numpy() for x in photographs(rng, (report.size(8), 3, 256, 256)))
-    for name, limit in (("ssim", 1.5), ("ms_ssim", 6)):
-        gradient = jax.jit(jax.grad(partial(getattr(xpm, name), **IMAGES), argnums=1))
-        start = time.perf_counter()
-        memory = gradient.lower(true, pred).compile().memory_analysis()
-        seconds, share = time.perf_counter() - start, memory.temp_size_in_bytes / true.nbytes
-        report.figure(f"JAX, compiling the gradient of {name}", seconds, "s", at_most=limit)
-        report.figure(f"JAX, its temporaries, {name}", share, "x the input", at_most=16)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import xpmetrics as xpm
-from tests.support import run_python
+from tests.support import ROOT, run_python
 
 pytestmark = [pytest.mark.backends("jax", gpu=False), pytest.mark.needs("llvmlite")]
 
@@ -257,3 +257,19 @@ def test_two_processes_share_the_compilation_cache(backend, tmp_path):
     assert (first[0], second[0]) == (0, 1)
     assert first[1:] == second[1:]
     assert first[1] == first[2]
+
+
+@pytest.mark.backends(x64=False)
+def test_the_example_trains_and_scores_through_the_kernels(backend):
+    code = f"""
+        import runpy
+        found = runpy.run_path({str(ROOT / "docs/examples/jax_devices.py")!r})
+        state, parameters, x, y, is_real = map(found.get, "state parameters x y is_real".split())
+        train = found["train"].lower(parameters, x, y)
+        step = found["step"].lower(state, parameters, x, y, is_real)
+        print(*(each.as_text().count("custom_call @xpmetrics") for each in (train, step)))
+        print(found["suite"].compute(state)["r2"])
+    """
+    *_, calls, r2 = run_python(code).splitlines()
+    assert "0" not in calls.split()
+    assert 0.45 < float(r2) < 0.55  # Least squares scores 0.51.

@@ -49,6 +49,7 @@ class Backend:
     prefers_scatter = False  # Whether `scatter` goes in order, and far faster than a sort.
     bridge = ""  # The module of `_bridges` that takes the arrays for which `is_traced` holds.
     longest_selection: float = 0  # The longest slice whose quantiles a fused engine should find.
+    takes_rules = False  # Whether it has `with_rule`.
     is_chunked = False  # Its arrays are lazy grids of the arrays of another backend.
 
     def __init__(self, xp: Any, device: Any, dtypes: Sequence[str]) -> None:
@@ -260,6 +261,21 @@ class Backend:
     def stored(self, tree: Result) -> Result:
         """The same arrays, which a compiler must compute once and not again for each use."""
         return tree
+
+    def with_rule(
+        self,
+        forward: Callable[..., tuple[Array, Any]],
+        pull: Callable[[Any, Array], list[Array]],
+        axes: int,
+        arrays: list[Array],
+        *constants: Any,
+    ) -> Array:
+        """The result of `result, kept = forward(arrays, *constants)`, differentiated by `pull`.
+
+        `pull(kept, cotangent)` gives the cotangents of `arrays`, which have one shape. If `axes` is
+        not 0, the result has one number for all of that many last axes, and `pull` is given 1.
+        """
+        raise NotImplementedError
 
     def stacked(self, function: Callable[[Any], Arrays], count: int, axis: int) -> Arrays:
         """The results of `function` for each index below `count`, which may come as an array."""

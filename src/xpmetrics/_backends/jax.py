@@ -64,6 +64,7 @@ def _divide_jvp(arrays: Sequence[Array], tangents: Sequence[Array]) -> tuple[Arr
 
 class JaxBackend(Backend):
     name, bridge = "JAX", "jax"
+    takes_rules = True
 
     def __init__(self, x64: bool) -> None:
         super().__init__(jnp, None, [name for name in STANDARD_DTYPES if x64 or "64" not in name])
@@ -130,6 +131,33 @@ class JaxBackend(Backend):
 
     def stored(self, tree: Result) -> Result:
         return jax.lax.optimization_barrier(tree)  # type: ignore[no-untyped-call, no-any-return]
+
+    def with_rule(
+        self,
+        forward: Callable[..., tuple[Array, Any]],
+        pull: Callable[[Any, Array], list[Array]],
+        axes: int,
+        arrays: list[Array],
+        *constants: Any,
+    ) -> Array:
+        traced = jax.jit(forward)  # Once for both the function and its rule.
+        function = jax.custom_jvp(lambda *given: traced(*given)[0])
+
+        # A custom_vjp would rule out forward mode. These tangents transpose to `pull`.
+        @function.defjvp
+        def _(given: Any, tangents: Any) -> tuple[Array, Array]:
+            result, kept = traced(*given)
+            if axes:
+                pairs = zip(jax.jit(lambda kept: pull(kept, 1.0))(kept), tangents[0], strict=True)
+                return result, sum((x * y).sum(range(-axes, 0)) for x, y in pairs)
+            linear = partial(jax.checkpoint(pull, prevent_cse=False), kept)
+            return result, jax.linear_transpose(linear, result)(tangents[0])[0]
+
+        zero = self.zeros((), {str(at): x for at, x in enumerate(arrays)})
+        arrays = [x + zero for x in arrays]  # In shard_map they then vary as their cotangents do.
+        # A rule is traced with the mesh set, even if it is empty, and that is part of jit's key.
+        with jax.sharding.use_abstract_mesh(jax.sharding.get_abstract_mesh()):
+            return function(arrays, *constants)
 
     def stacked(self, function: Callable[[Any], Arrays], count: int, axis: int) -> Arrays:
         found = jax.lax.map(function, self.arange(count))  # Compiled once, whatever the count.

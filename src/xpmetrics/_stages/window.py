@@ -53,7 +53,11 @@ class Window(Stage):
             return [window_scores(self.windows, batch)]
         sums = window_sums(self.windows, batch)
         count = sums[1, ...]
-        return [sums[0, ...] / batch.backend.where(count > 0, count, 1.0), count]
+        # Fused into what follows, the division would round otherwise beside a gradient.
+        return [
+            batch.backend.stored(sums[0, ...] / batch.backend.where(count > 0, count, 1.0)),
+            count,
+        ]
 
     def types(self, batch: Batch) -> list[ArrayType]:
         if self.is_map:

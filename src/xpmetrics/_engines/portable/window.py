@@ -13,6 +13,7 @@ from ..._inputs.batch import Batch
 from ..._typing import Array, Axes
 from ..blocking import Cut, along, blockwise, concatenated
 from .reduce import elements
+from .slopes import Measured, gradients, placed
 
 # Moments about one of a window's own pixels lose as many bits as its weight is below 1.
 _LEAST_WEIGHT = 2.0**-30
@@ -100,19 +101,30 @@ def _counted(windows: Windows, batch: Batch, axes: int) -> tuple[Array, Array | 
         keep = keep is True or keep | outside
     if keep is not True:
         counted = _in_whole_windows(windows, batch, keep)
-    is_sound = None
-    if (counted is not None or not axes) and any(map(backend.is_traced, (true, pred))):
-        # A window that is left out has a cotangent of zero, which times its NaN would not be.
-        is_finite = backend.xp.isfinite(true) & backend.xp.isfinite(pred)
-        true, pred, *rests = (backend.where(is_finite, x, 0.0) for x in (true, pred, *rests))
-        is_sound = _in_whole_windows(windows, batch, is_finite)
     if rests:
         rests[1] = rests[1] - rests[0]  # From here on, those of the truth and the error.
-    scores = _scores(backend, windows, [true, pred], rests, keep, space)
-    scores = scores if is_sound is None else backend.where(is_sound, scores, math.nan)
-    if counted is not None:
-        scores = backend.where(counted, scores, 0.0 if axes else math.nan)
-    return (backend.sum(scores, axes) if axes else scores), counted
+    if not backend.takes_rules:
+        is_sound = None
+        if (counted is not None or not axes) and any(map(backend.is_traced, (true, pred))):
+            # A window that is left out has a cotangent of zero, which times its NaN would not be.
+            is_finite = backend.xp.isfinite(true) & backend.xp.isfinite(pred)
+            true, pred, *rests = (backend.where(is_finite, x, 0.0) for x in (true, pred, *rests))
+            is_sound = _in_whole_windows(windows, batch, is_finite)
+        scores = _scores(backend, windows, [true, pred], rests, keep, space)
+        scores = scores if is_sound is None else backend.where(is_sound, scores, math.nan)
+        return _finished(backend, scores, counted, axes), counted
+
+    def forward(images: list[Array], rests: list[Array], counted: Array) -> tuple[Array, Measured]:
+        images, rests = _prepared(backend, windows, images, rests)
+        offsets = _about_middle_taps(backend, images, rests, windows.taps, space)
+        scores = _scored(backend, windows, placed(_middles(images, windows.taps, space), offsets))
+        [scores] = backend.stored([scores])
+        return _finished(backend, scores, counted, axes), Measured(images, rests, offsets, counted)
+
+    # A rest is only rounding, so it has no derivative.
+    given = backend.xp.broadcast_arrays(true, pred, *map(backend.detach, rests))
+    pull = partial(gradients, backend, windows, space)
+    return backend.with_rule(forward, pull, axes, given[:2], given[2:], counted), counted
 
 
 def _in_whole_windows(windows: Windows, batch: Batch, flags: Array) -> Array:
@@ -122,6 +134,26 @@ def _in_whole_windows(windows: Windows, batch: Batch, flags: Array) -> Array:
     for axis in batch.reduced:
         flags = reduce(operator.and_, shifts(flags, axis, len(windows.taps)))
     return flags
+
+
+def _prepared(
+    backend: Backend, windows: Windows, images: list[Array], rests: list[Array]
+) -> tuple[list[Array], list[Array]]:
+    """The same pixels, with any small error moved from the prediction into the error's rest.
+
+    The difference of the two images' steps would round it, which only a gradient shows.
+    """
+    (true, pred), error = images, images[1] - images[0]
+    is_close = backend.xp.abs(error) < windows.floor**0.5
+    rest = backend.where(is_close, error, 0.0) + sum(rests[1:])
+    parts = backend.stored([true, backend.where(is_close, true, pred), *rests[:1], rest])
+    return parts[:2], parts[2:] if rests else [backend.xp.zeros_like(rest), parts[2]]
+
+
+def _finished(backend: Backend, scores: Array, counted: Array | None, axes: int) -> Array:
+    if counted is not None:
+        scores = backend.where(counted, scores, 0.0 if axes else math.nan)
+    return backend.sum(scores, axes) if axes else scores
 
 
 def _scored(backend: Backend, windows: Windows, found: Moments) -> Array:
@@ -153,8 +185,7 @@ def _scores(
         whole = [slice(images[0].shape[axis] - size + 1) for axis in space]
         return _untiled(backend, scores, space)[(..., *whole)]
     offsets = _about_middle_taps(backend, images, rests, taps, space)
-    true, pred = _middles(images, taps, space)
-    return scored(Moments(true + offsets[0], (pred - true) + offsets[1], *offsets[2:]))
+    return scored(placed(_middles(images, taps, space), offsets))
 
 
 def _origin(backend: Backend, image: Array, keep: Array, reach: float, space: Axes) -> Array | None:
