@@ -1,4 +1,4 @@
-"""Jitted JAX on a CPU: against our own call on NumPy, against code by hand, and from a cold start."""
+"""Jitted JAX on a CPU: against our own call on NumPy and code by hand, and from a cold start."""
 
 import tempfile
 import time
@@ -139,7 +139,7 @@ def cold_starts(report, rng):
 
 
 def every_metric(report, size):
-    """Each row of the wide table: at 1,000 values against the obvious code, and else against NumPy."""
+    """Each row of the wide table: against the obvious code at 1,000 values, and else NumPy."""
     one, found = JAX.asarray(np.ones(1, "float32")), {}
     dispatch = report.race({OURS: JAX.bind(lambda t, p: t + p, one, one)}).seconds[OURS]
     for row in (row for row in TABLE if size >= row.least_size):
