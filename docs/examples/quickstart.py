@@ -33,7 +33,5 @@ for library, namespace in LIBRARIES.items():
 
 truth, prediction = np.random.default_rng(0).random((2, 2**25), dtype=np.float32)
 seconds = min(repeat(lambda: xpm.evaluate(truth, prediction, METRICS), number=1, repeat=3))
-engine = (
-    "compiled engine" if find_spec("llvmlite") else 'portable engine; the "fast" extra compiles'
-)
+engine = "compiled engine" if find_spec("llvmlite") else "portable engine"
 print(f"\nThe same metrics on {truth.size:,} values: {seconds * 1e3:.0f} ms ({engine})")

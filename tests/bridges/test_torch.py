@@ -1,10 +1,11 @@
-"""No tensor that changed after it was checked reaches a kernel."""
+"""No tensor that changed after it was checked reaches a kernel, and PyTorch's threads are used."""
 
 import numpy as np
 import pytest
 import torch
 
 import xpmetrics as xpm
+from tests.support import run_python
 
 pytestmark = pytest.mark.backends("torch", gpu=False)
 
@@ -14,8 +15,10 @@ def pair():
 
 
 @pytest.fixture(autouse=True)
-def _warm(engine):
-    xpm.mse(*pair()).backward()
+def _warm(request):
+    if "engine" in request.fixturenames:
+        request.getfixturevalue("engine")
+        xpm.mse(*pair()).backward()
 
 
 @pytest.mark.engines("compiled")
@@ -70,3 +73,23 @@ def test_a_numpy_buffer_that_is_reused_before_the_backward_pass(backend, engine,
         buffer[:] = 0, 100, 7
         loss.backward()
         backend.assert_close(p.grad, [-2 / 3] * 3, dtype="float32")
+
+
+@pytest.mark.needs("llvmlite")
+def test_tensors_start_no_threads_of_ours_and_a_forked_child_does_not_hang():
+    code = """
+        import multiprocessing, sys, threading, torch, xpmetrics as xpm
+
+        def score():
+            return float(xpm.mse(t, p))
+
+        t, p = torch.zeros(2**22), torch.ones(2**22) * 3
+        torch.set_num_threads(1)
+        print(score(), xpm.mse(t.numpy(), p.numpy()), threading.active_count())
+        if sys.platform == "linux":
+            torch.set_num_threads(2)
+            assert (score(), threading.active_count()) == (9, 1)
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                assert pool.apply_async(score).get(30) == 9
+    """
+    assert run_python(code) == "9.0 9.0 1"

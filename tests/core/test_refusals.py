@@ -215,3 +215,16 @@ def test_sparse_matrices():
 
     with pytest.raises(REFUSED, match="y_pred"):
         xpm.mse(np.eye(2), csr_array(np.eye(2)))
+
+
+def test_a_layout_is_checked_even_where_axes_take_its_place():
+    with pytest.raises(ValueError, match="layout must be distinct capitals"):
+        xpm.mse(np.ones((2, 2)), np.ones((2, 2)), layout="banana", axis=0)
+
+
+def test_sizes_past_a_limit_are_refused_at_once():
+    with pytest.raises(ValueError, match="over the limit of 268,435,456"):
+        xpm.mse([1.0], [2.0], group_ids=[0], num_groups=10**12)
+    long = xpm.mean_metric(lambda xp, t, p: sum(xp.abs(p - k * t) for k in range(1200)))
+    with pytest.raises(ValueError, match="chains over 400 operations"):
+        long([1.0], [2.0])

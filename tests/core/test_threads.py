@@ -122,3 +122,20 @@ def test_a_helper_that_outlasts_ctrl_c_still_has_its_memory(metric, options, mon
         metric(np.zeros((512, 512)), np.zeros((512, 512)), **options)
     gc.collect()
     assert all(alive() is not None for alive in memory)
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "150000 100000"}, 2),
+        ({"cpu.max": "max 100000"}, float("inf")),
+        ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, float("inf")),
+        ({}, float("inf")),
+    ],
+)
+def test_a_containers_quota(tmp_path, files, cores):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text + "\n")
+    assert threads._quota(tmp_path) == cores

@@ -25,6 +25,7 @@ __all__ = [
     "enter",
     "is_compiling",
     "name_for_compile",
+    "torch_threads",
 ]
 
 _finders: dict[type, Callable[[Any], Backend | None]] = {}
@@ -78,6 +79,12 @@ def is_compiling() -> bool:
     """Whether `torch.compile` is reading the caller's code."""
     torch = sys.modules.get("torch")
     return torch is not None and torch.compiler.is_dynamo_compiling()
+
+
+def torch_threads() -> int | None:
+    """PyTorch's setting, if it is loaded. A data loader's workers set it to 1."""
+    count = getattr(sys.modules.get("torch"), "get_num_threads", None)
+    return count and count()
 
 
 def enter(function: Callable[..., Arrays], *arguments: Any) -> Arrays:

@@ -98,6 +98,10 @@ class Backend:
         """What makes an array for a kernel to fill. Only a gradient is ever not in C order."""
         raise NotImplementedError
 
+    def run_on_own_threads(self, function: int, argument: bytes, most: int) -> bool:
+        """Call a native function on each of the library's threads, if it has `most` or fewer."""
+        return False
+
     def takes_operators(self) -> bool:
         """Whether `torch.compile` is tracing, and its graph may call work that it cannot see."""
         return False

@@ -1,6 +1,7 @@
 """PyTorch."""
 
 import math
+import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from typing import Any
@@ -72,6 +73,15 @@ class TorchBackend(Backend):
         if shape or not self.is_host:  # torch.compile lets no tensor stay in a CUDA graph's pool.
             return empty
         return partial(torch.empty_like, empty())  # Nearly twice as quick.
+
+    def run_on_own_threads(self, function: int, argument: bytes, most: int) -> bool:
+        # After a model's pass they still spin, and would leave no core for others. A team of
+        # another size than PyTorch's would make OpenMP end some of them.
+        parallel = torch_private.openmp_parallel(os.getpid())
+        if not parallel or torch.get_num_threads() > most:
+            return False
+        parallel(function, argument, torch.get_num_threads(), 0)
+        return True
 
     def takes_operators(self) -> bool:
         # An exported graph must run in another process, and transforms need each operation.

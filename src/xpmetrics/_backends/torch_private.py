@@ -1,5 +1,8 @@
 """Every private name of PyTorch that the package uses. A new release can break only this file."""
 
+import ctypes
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -34,6 +37,21 @@ def break_graph(reason: str) -> None:
 def raw_stream(device_index: int) -> int:
     """The public `current_stream` takes longer than a small call."""
     return torch._C._cuda_getCurrentRawStream(device_index)
+
+
+@cache
+def openmp_parallel(pid: int) -> Any:
+    """`GOMP_parallel` of the runtime that PyTorch has loaded, if this process, `pid`, can use it.
+
+    It hangs in a forked child, which Linux shows by a flag.
+    """
+    status = Path("/proc/self/stat")
+    if not status.exists() or int(status.read_bytes().rpartition(b")")[2].split()[6]) & 0x40:
+        return None
+    parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    if parallel:
+        parallel.argtypes = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_uint, ctypes.c_uint
+    return parallel
 
 
 def unchecked_apply(function: Any) -> Any:

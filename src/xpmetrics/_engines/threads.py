@@ -1,14 +1,19 @@
 """The threads that the CPU engines share."""
 
 import contextvars
+import math
 import os
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from queue import SimpleQueue
 from typing import TypeVar
+
+from .._backends import torch_threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -17,14 +22,28 @@ Result = TypeVar("Result")
 _MOST_ARRAY_THREADS = 4
 
 
-def thread_count() -> int:
+@cache
+def _quota(root: Path = Path("/sys/fs/cgroup")) -> float:
+    """The cores' worth of time that a container may use, by version 2 or 1 of control groups."""
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError):
+            quota, period = " ".join((root / name).read_text() for name in names).split()
+            return math.ceil(int(quota) / int(period)) if quota.isdecimal() else math.inf
+    return math.inf
+
+
+def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return int(min(cores or 1, _quota()))
+
+
+def thread_count() -> int:
     own = os.environ.get("XPMETRICS_NUM_THREADS")
     if own and not (own.isdecimal() and int(own) > 0):
         raise ValueError(f"XPMETRICS_NUM_THREADS must be a positive integer, got {own!r}")
     # OpenMP allows a count for each level of nesting.
-    cap = own or os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return max(1, min(int(cap), cores or 1)) if cap.isdecimal() else cores or 1
+    cap = own or torch_threads() or os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return max(1, min(int(cap), usable_cores())) if str(cap).isdecimal() else usable_cores()
 
 
 class _Offer:

@@ -20,6 +20,7 @@ NARROW_DTYPES = ("bool", "uint8", "int8", "uint16", "int16", *NARROW_FLOATS)  # 
 _MOST_ROUNDINGS = 5  # With as many again in a run of sums, that is 6e-7 at the very worst.
 _LEAST_MEAN = 2.0**-45  # What underflow takes from a term, even under a root, is nothing beside it.
 _LEAST_SURVIVING_SHARE = 0.8  # Of the squares, after centring.
+_MOST_SHARED = 0.99  # Of two variances. Closer to 1, a correlation's gradient cancels.
 
 
 class _Error(NamedTuple):
@@ -103,4 +104,8 @@ def is_doubtful(terms: Terms, totals: Sequence[Symbol]) -> Symbol:
     fragile = [x for x, term in zip(sums, terms.sums, strict=True) if errors[term.node].may_vanish]
     fragile += [x for x, (i, j) in zip(products, terms.reduction.comoments, strict=True) if i == j]
     doubts = [~sym.isfinite(x) for x in totals] + [(totals[0] > 0) & (x < least) for x in fragile]
+    moments = dict(zip(terms.reduction.comoments, terms.comoments(totals), strict=True))
+    for (i, j), moment in moments.items():
+        if i != j and (i, i) in moments and (j, j) in moments:
+            doubts.append(moment * moment > _MOST_SHARED * moments[i, i] * moments[j, j])
     return reduce(sym.logical_or, doubts, terms.needs_recentring(totals, _LEAST_SURVIVING_SHARE))

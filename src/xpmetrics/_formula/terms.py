@@ -139,7 +139,7 @@ class Terms:
 
         return [
             *map(dd.single, totals[: len(self.sums)]),
-            *map(dd.single, self._comoments(totals)),
+            *map(dd.single, self.comoments(totals)),
             *(
                 DoubleDouble(p.high, p.low + offset)
                 for p, offset in zip(pivots, offsets, strict=True)
@@ -163,7 +163,7 @@ class Terms:
     ) -> Symbol:
         """Whether a pivot was so far from its mean that the elements must be read again."""
         products = totals[len(self.sums) + len(self.centred) :]
-        moments = zip(self.reduction.comoments, self._comoments(totals), products, strict=True)
+        moments = zip(self.reduction.comoments, self.comoments(totals), products, strict=True)
         lost = [kept < raw * share for (i, j), kept, raw in moments if i == j]
         return reduce(sym.logical_or, lost, Symbol(graph.FALSE))
 
@@ -175,7 +175,7 @@ class Terms:
         weight = sym.where(totals[0] > 0, totals[0], 1)
         return [total / weight for total in totals[len(self.sums) :][: len(self.centred)]]
 
-    def _comoments(self, totals: Sequence[Symbol]) -> list[Symbol]:
+    def comoments(self, totals: Sequence[Symbol]) -> list[Symbol]:
         deviations, offsets = totals[len(self.sums) :], self._offsets(totals)
         products = zip(self.reduction.comoments, deviations[len(offsets) :], strict=True)
         return [product - deviations[i] * offsets[j] for (i, j), product in products]

@@ -122,7 +122,11 @@ class Windows:
         is_used = [any(node.value == name for node in gradients.nodes) for name in COTANGENTS]
         names = [name for name in self.slopes if is_used[0] or name != STEPS[0]]
         filtered = {name: sym.leaf("variable", ("filtered", at)) for at, name in enumerate(names)}
-        cotangents = of_images(*through_powers(filtered))
+        # A bad pixel has spoiled the slopes of its windows that count, and must not spoil zeros.
+        finite = {x.node: sym.where(sym.isfinite(x), x, 0).node for x in _variables(*STEPS)}
+        cotangents = [
+            Symbol(graph.rewrite(x.node, finite.get)) for x in of_images(*through_powers(filtered))
+        ]
         alone = [through_powers({name: x}) for name, x in filtered.items()]
         terms = [term for each in alone for term in each[not is_used[0] :]]
         squares = [reduce(sym.add, map(sym.square, terms))]

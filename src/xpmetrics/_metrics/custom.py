@@ -31,6 +31,7 @@ from .arithmetic import unless_nan
 Formula: TypeAlias = Callable[..., Array]
 Metric: TypeAlias = Callable[..., Array]
 
+_DEEPEST = 400
 _RULE = (
     "a formula maps y_true and y_pred, flat arrays of any length, to one value per element that "
     "depends on that element alone. The mean is taken for you; branch with xp.where, and pass "
@@ -151,6 +152,14 @@ class _Custom(Definition):
         return described_formulas([score.node])[0]
 
 
+def _is_too_deep(term: Symbol) -> bool:
+    """Formulas are rewritten by recursion, which Python limits."""
+    level = {term.node}
+    for _ in range(_DEEPEST):
+        level = {arg for node in level for arg in node.args}
+    return bool(level)
+
+
 def _recipe(
     name: str, held: Formula, options: dict[str, Any], y_true: Symbol, y_pred: Symbol
 ) -> Recipe:
@@ -164,10 +173,17 @@ def _recipe(
         return mean(unless_nan(y_true, y_pred, term))
 
     try:
-        return Recipe(score(sym.asarray(formula(sym, y_true, y_pred, **arrays))))
+        term = sym.asarray(formula(sym, y_true, y_pred, **arrays))
     except Exception as error:  # It needs real arrays. If it is simply faulty, a trial shows how.
         if isinstance(error, AttributeError) and error.name in _ACROSS_ELEMENTS:
             raise ValueError(f"{name} uses {error.name}, but {_RULE}") from None
+    else:
+        if _is_too_deep(term):
+            raise ValueError(
+                f"{name} chains over {_DEEPEST} operations, which is more than a formula may; add "
+                "long sums up in groups, or compute the term first and pass it as an array"
+            )
+        return Recipe(score(term))
     untraced = _Untraced(
         name, described_function(formula), weakref.proxy(held), settings, (*arrays,)
     )

@@ -147,8 +147,8 @@ def _reduce(equation: Any, active: tuple[str, ...]) -> _Linearized | str:
         def share(row: int) -> Symbol:
             """Elements that tie for an extreme share its gradient."""
             term = jacobian.extreme(row)
-            is_extreme = term == measured(largest(term))
-            return sym.where(is_extreme, 1 / measured(tally(is_extreme)), 0)
+            extreme, exact = measured(largest(term)), jacobian.terms.exact(term.node).high
+            return sym.where(exact == extreme, 1 / measured(tally(term == extreme)), 0)
 
         given = {at: of_slice(x) for at, score in enumerate(scores) if (x := adjoints.of(score))}
         is_named = groups.is_named(batch.num_groups)
@@ -257,8 +257,7 @@ def _sort(equation: Any, active: tuple[str, ...]) -> _Linearized | str | None:
             )
 
         used = [x for x in results if adjoints.of(x)]
-        reduction, counts, gradients = _sharing(program, len(used), active)
-        batch = batch._replace(operands={name: batch.operands[name] for name in program.operands})
+        reduction, counts, gradients = _sharing(program, stage, len(used), active)
         batch = named("found", used)
         batch = named("ties", reduce(reduction, batch, None, counts)[1])
         adjoints.add(named("cotangent", [*map(adjoints.of, used)]), gradients)
@@ -270,7 +269,7 @@ def _sort(equation: Any, active: tuple[str, ...]) -> _Linearized | str | None:
 
 @cached_on_owner
 def _sharing(
-    program: Program, count: int, active: tuple[str, ...]
+    program: Program, stage: Sort, count: int, active: tuple[str, ...]
 ) -> tuple[Reduction, Program, dict[str, Symbol]]:
     """What counts the "ties" for each value "found", and the gradients from their "cotangent"."""
     slot, value = map(Symbol, program.outputs[:2])
@@ -279,12 +278,13 @@ def _sharing(
         for name in ("found", "ties", "cotangent")
     )
     is_at = [(slot == 0) & (value == each) for each in found]
-    counts = [*map(tally, is_at)]
+    # A reduction makes the differences in its terms exact, as `value` already is.
+    counts = [tally(Symbol(stage.term) == each) for each in found]
     share = sum(
         sym.where(at, g * (1 / n), 0) for at, g, n in zip(is_at, cotangents, ties, strict=True)
     )
     gradients = operand_gradients([(value, share)], active)
-    reduction = reduction_for(counts)
+    reduction = reduction_for(counts, stage.selection.keep)
     # Any other element may hold NaN.
     spared = {name: sym.where(share != 0, x, 0) for name, x in gradients.items()}
     return reduction, reduction.finalize(counts), spared

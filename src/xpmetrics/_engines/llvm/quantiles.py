@@ -1,7 +1,6 @@
 """The kernel that copies a term of one slice at a time, group by group, and selects among it."""
 
 import math
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -12,6 +11,7 @@ from ..._inputs.batch import Batch
 from ..memory import CoalescedAxis, Placeholder
 from ..program import Builder, Step
 from ..tasks import Selection, axes_with_slices
+from ..threads import usable_cores
 from .formulas import emit
 from .ir import Value, Variable
 from .jobs import Kernel, grid_words
@@ -20,7 +20,6 @@ from .tiles import Access, Cursor, Strip
 from .tiling import LANES
 
 _UNIT_ELEMENTS = 2**16
-_CORES = os.cpu_count() or 1  # Each thread has room of its own.
 _LONG_ROW = 64
 _AHEAD = 256  # Elements between fetching and reading.
 _HEADER = ("slices", "batch", "rows", "row_length", "room", "array", "groups", "fractions", "grid")
@@ -155,7 +154,7 @@ def select(builder: Builder, batch: Batch, wanted: Selection) -> None:
     if length > batch.backend.longest_selection and not (groups or wanted.has_gradient):
         return builder.decline("a quantile of so many values is quicker to narrow down by sampling")
     slices, together = batch.size // length, max(1, _UNIT_ELEMENTS // length)
-    units = min(max(1, slices // together), _CORES)
+    units = min(max(1, slices // together), usable_cores())  # Each has room of its own.
     array = (length + FEW + 7) // 8 * 8
     room = 2 * (len(formulas) - 1) * array + (groups + 8) // 8 * 8
     words: list[Any] = [Placeholder.empty((units, room)), *operands, *numbers, *row.strides[:-1]]

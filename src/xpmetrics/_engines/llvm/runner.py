@@ -18,7 +18,7 @@ from typing import Any
 
 from ..._backends import Backend
 from ..program import KernelProgram
-from ..threads import share
+from ..threads import share, thread_count
 from .ir import Function, Value, Variable
 from .jit import compile_function
 
@@ -171,7 +171,8 @@ def launcher(program: KernelProgram, backend: Backend) -> tuple[Callable[..., by
     threads = threads_of(program)
 
     def on_threads(record: bytes, arrays: Any) -> None:
-        share(partial(run, record, (arrays, table, program)), threads)
+        if not backend.run_on_own_threads(run.address, record, thread_count()):
+            share(partial(run, record, (arrays, table, program)), threads)
 
     launch: Any = on_threads if threads > 1 else partial(run)
     launch.held = table, program  # The record has only their addresses.

@@ -8,7 +8,6 @@ threads, so neither does the result.
 
 import math
 import operator
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache, reduce
@@ -30,6 +29,7 @@ from ..._inputs.batch import Batch
 from ..._typing import Shape
 from ..memory import Placeholder
 from ..program import Builder, Step
+from ..threads import usable_cores
 from .filters import VECTOR, Filter, Grid, Scratch, lanes_of
 from .formulas import as_kind, emit
 from .ir import Operand, Value, Variable
@@ -47,10 +47,11 @@ _TILES = {
 # The taps are unrolled, and a volume's rings grow with their square.
 _MOST_TAPS = {2: 101, 3: 21}
 _ROWS_AHEAD = 8
-_CORES = os.cpu_count() or 1
 _WORTH_SHARING = 2**15  # Fewer pixels are done before another thread has woken.
 # In float32, the greatest ratio of the norm of a gradient's terms to that of their sum.
 _MOST_CANCELLED = 64.0
+# In roots of the floor: about two ranges. Beyond it, a window's mean can cancel in float32.
+_MOST_NARROW_SPAN = 64
 
 
 class _Kernel:
@@ -216,6 +217,7 @@ class _Kernel:
             spans.append(greatest.get().fold(lambda a, b: f.select(a > b, a, b)) - low)
             is_usable = (spans[-1] >= 0) & (spans[-1] <= self.reach)  # All may be masked.
             self.origins.append(f.select(is_usable, low + spans[-1] / 2, 0))
+        self.span = f.select(spans[0] > spans[1], spans[0], spans[1])
         self.is_near = (spans[0] <= self.reach) & (spans[1] <= self.reach)
 
     def _encode(self, corner: list[Value], halo: int) -> None:
@@ -263,7 +265,8 @@ class _Kernel:
         else:
             windows = as_kind(kind, self.totals[1].get().fold(Value.__add__))
             doubt = self.doubt.get().fold(Value.__add__)
-            is_trusted = self.is_near & (doubt <= windows * MOST_DOUBT[self.mode])
+            is_tame = self.span * self.span <= self.floor * _MOST_NARROW_SPAN**2
+            is_trusted = self.is_near & is_tame & (doubt <= windows * MOST_DOUBT[self.mode])
         if self.mode == "gradient":
             verdict = Variable(is_trusted)
             with f.when(is_trusted):
@@ -420,7 +423,7 @@ def _add_step(
         grid += [(tiles[axis], *corner, math.prod(tiles[axis + 1 :]), *moves)] * (tiles[axis] > 1)
 
     count = math.prod(tiles)
-    threads = min(count, _CORES) if batch.size >= _WORTH_SHARING else 1
+    threads = min(count, usable_cores()) if batch.size >= _WORTH_SHARING else 1
     sums = Placeholder.empty((2, *batch.state_shape, math.prod(tiles[-dimensions:])))
     words: list[Any] = [
         *(sums, Placeholder.empty((threads * scratch_bytes,), "uint8"), *arrays.values()),

@@ -6,6 +6,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from ..._backends import Backend
+from ..._caching import cached_property
 from ..._formula import double_double as dd
 from ..._formula.double_double import DoubleDouble
 from ..._typing import Array
@@ -43,7 +44,7 @@ class Sorted:
         self._backend, self._at, xp = backend, backend.take_along_rows, backend.xp
         rows, self._length = values.shape
         self._tie = TIE[backend.work_name] if tie is None else tie
-        self._is_whole = kept is None
+        self._is_whole, self._has_gradient = kept is None, tie is None and backend.is_traced(values)
 
         # NaN sorts last, but on a GPU only if its sign bit is clear.
         values = backend.where(xp.isnan(values), math.nan, values)
@@ -83,18 +84,34 @@ class Sorted:
         backend, last = self._backend, self._starts + (self._counts - 1)
         places = [last] * 2 if fraction == 1 else self._places(fraction)
         lower, upper = (backend.xp.minimum(place, last) % self._length for place in places)
-        found = (
-            backend.where(self._is_unusable, math.nan, 0.0 if x is None else self._at(x, place))
-            for x, place in ((self._values, lower), (self._values, upper), (self._rest, lower))
+        rest = 0.0 if self._rest is None else self._at(self._rest, lower)
+        found = self._tied_value(lower), self._tied_value(upper), rest
+        return Neighbours(*(backend.where(self._is_unusable, math.nan, x) for x in found))
+
+    def _tied_value(self, place: Array) -> Array:
+        """The value at a place. Those that equal it share its gradient."""
+        backend, values = self._backend, self._values
+        if not self._has_gradient:
+            return self._at(values, place)
+        plain, run = backend.detach(values), self._at(self._runs, place)
+        zeros = backend.running_sum(backend.where(backend.xp.isfinite(plain), values - plain, 0.0))
+        first, after = (
+            backend.search_rows(self._runs, x, self._length + 1) for x in (run, run + 1)
         )
-        return Neighbours(*found)
+        change = (self._at(zeros, after) - self._at(zeros, first)) / backend.widen(after - first)
+        return self._at(plain, place) + change
+
+    @cached_property
+    def _runs(self) -> Array:
+        """For each element, the number of its run of equal ones."""
+        xp = self._backend.xp
+        keys = [key for key in (self._values, self._rest, self._slots) if key is not None]
+        changes = reduce(xp.logical_or, [key[:, 1:] != key[:, :-1] for key in keys])
+        return self._backend.running_sum(xp.astype(changes, self._backend.index_dtype))
 
     def ranks(self) -> Array:
         """In the elements' own order: the weight below each, and half that of its equals."""
-        backend, xp = self._backend, self._backend.xp
-        keys = [key for key in (self._values, self._rest, self._slots) if key is not None]
-        changes = reduce(xp.logical_or, [key[:, 1:] != key[:, :-1] for key in keys])
-        runs = backend.running_sum(xp.astype(changes, backend.index_dtype))
+        backend, xp, runs = self._backend, self._backend.xp, self._runs
         every_run = backend.arange(self._length + 1)[None, :]
         bounds = backend.search_rows(runs, every_run, self._length + 1)
         first, after = self._at(bounds, runs), self._at(bounds, runs + 1)

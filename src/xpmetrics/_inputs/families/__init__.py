@@ -12,6 +12,8 @@ from ..._typing import Array, Arrays
 from ..batch import Batch
 from ..options import check_integer
 
+_MOST_GROUPS = 2**28
+
 
 @dataclass(frozen=True, kw_only=True)
 class Family:
@@ -27,6 +29,12 @@ class Family:
     def __post_init__(self) -> None:
         if self.num_groups is not None:
             check_integer("num_groups", self.num_groups, least=1)
+            if self.num_groups > _MOST_GROUPS:
+                raise ValueError(
+                    f"num_groups={self.num_groups} is over the limit of {_MOST_GROUPS:,}, and each "
+                    "group takes memory even if it is empty; number the groups that occur from 0, "
+                    "as np.unique(ids, return_inverse=True) does"
+                )
 
     def arrange(self, backend: Backend, arrays: Arrays) -> Batch:
         """Check the shapes and make the batch, from views alone. Samples lie along axis 0."""

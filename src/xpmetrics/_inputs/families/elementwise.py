@@ -195,6 +195,7 @@ class Elementwise(Slices):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        Pixels(layout=self.layout)  # For its check, even where axes take its place.
         if self._pixels and self.inner_axis:
             raise TypeError(f"{self.inner_axis[0]} does not go with layout; use axis in its place")
         if not self._pixels and (self.crop != 0 or self.reduction is not None):
