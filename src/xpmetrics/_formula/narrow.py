@@ -1,4 +1,4 @@
-"""Which reductions may take their terms in float32, and when their totals say that it failed.
+"""The error of a formula in float32: which reductions may use it, and when it has failed them.
 
 A term qualifies if no subtraction follows a rounding and no comparison depends on one. Terms of one
 sign then cannot cancel, so only their range is left to doubt, and the totals show that.
@@ -23,45 +23,53 @@ _LEAST_SURVIVING_SHARE = 0.8  # Of the squares, after centring.
 _MOST_SHARED = 0.99  # Of two variances. Closer to 1, a correlation's gradient cancels.
 
 
-class _Error(NamedTuple):
-    roundings: float  # Infinite if the relative error has no bound.
+class Error(NamedTuple):
+    """A bound on the relative error of a value in float32, unless it leaves that range."""
+
+    roundings: float  # Infinite if there is no bound.
     is_signed: bool = True
     may_vanish: bool = False  # Whether a product or quotient in it can underflow.
 
 
-_UNBOUNDED = _Error(math.inf)
+_UNBOUNDED = Error(math.inf)
 
 
-def _error(node: Node, errors: dict[Node, _Error], weight: Node) -> _Error:
-    args = [errors[arg] for arg in node.args]
+def error_of(node: Node, args: Sequence[Error]) -> Error:
+    """A node's error, from those of its arguments. A variable was rounded once, from float64."""
     most = max((x.roundings for x in args), default=0)
     total, may_vanish = sum(x.roundings for x in args), any(x.may_vanish for x in args)
-    is_signed = any(x.is_signed for x in args) and node is not weight
+    is_signed = any(x.is_signed for x in args)
+    is_twice = len(args) == 2 and node.args[0] is node.args[1]
     match node.op:
         case "constant":
-            return _Error(0, node.value < 0)
+            return Error(0, node.value < 0)
+        case "variable":
+            return Error(1)
         case "operand" | "nonzero" | "negative":
-            return _Error(most, node.op != "nonzero", may_vanish)
+            return Error(most, node.op != "nonzero", may_vanish)
         case "abs" | "sqrt":
-            return _Error(most if node.op == "abs" else most / 2 + 1, False, may_vanish)
+            return Error(most if node.op == "abs" else most / 2 + 1, False, may_vanish)
         case "where" | "maximum" | "minimum" | "logical_and" | "logical_or" | "logical_not":
-            return _Error(most, is_signed, may_vanish)
-        case "add" if not (most and is_signed):
-            return _Error(most + 1, is_signed, may_vanish)
+            return Error(most, is_signed, may_vanish)
+        case "add" if is_twice or not (most and is_signed):
+            return Error(most + 1, is_signed, may_vanish)
         case "subtract" if not most:
-            return _Error(1)
-        case "multiply" if not may_vanish or weight in node.args:
-            return _Error(total + 1, is_signed and node.args[0] is not node.args[1], True)
-        case "divide" if not may_vanish and not args[1].roundings:  # An overflow would give zero.
-            return _Error(total + 1, is_signed, True)
+            return Error(1)
+        case "multiply" | "divide":
+            return Error(total + 1, is_signed and not is_twice, True)
         case op if op in graph.COMPARISONS:
             keeps_sign = graph.ZERO in node.args and not may_vanish and most < math.inf
-            return _Error(0, False) if keeps_sign or not most else _UNBOUNDED
+            return Error(0, False) if keeps_sign or not most else _UNBOUNDED
     return _UNBOUNDED
 
 
-def _hides_its_range(node: Node, errors: dict[Node, _Error]) -> bool:
+def _hides_its_range(node: Node, errors: dict[Node, Error], weight: Node) -> bool:
     """Whether an underflow or an overflow beneath it could leave the totals without a trace."""
+    may_vanish = any(errors[arg].may_vanish for arg in node.args)
+    if node.op == "multiply":
+        return may_vanish and weight not in node.args
+    if node.op == "divide":  # A divisor that overflows would give zero.
+        return may_vanish or bool(errors[node.args[1]].roundings)
     if node.op not in ("sqrt", "minimum", "maximum"):
         return False
     below = graph.walk(node.args)
@@ -72,11 +80,13 @@ def _hides_its_range(node: Node, errors: dict[Node, _Error]) -> bool:
     return any(errors[arg].roundings for x in shrinking for arg in x.args)
 
 
-def _errors(terms: Terms) -> dict[Node, _Error]:
-    errors: dict[Node, _Error] = {}
+def _errors(terms: Terms) -> dict[Node, Error]:
+    errors: dict[Node, Error] = {}
+    weight = terms.weight.node
     for node in sym.program(*terms.sums, *(x for term in terms.centred for x in term)).nodes:
-        is_hidden = _hides_its_range(node, errors)
-        errors[node] = _UNBOUNDED if is_hidden else _error(node, errors, terms.weight.node)
+        error = error_of(node, [errors[arg] for arg in node.args])
+        error = error._replace(is_signed=False) if node is weight else error
+        errors[node] = _UNBOUNDED if _hides_its_range(node, errors, weight) else error
     return errors
 
 

@@ -1,10 +1,9 @@
 """Which maps may be taken in float32, and when an element's own figures say that it failed.
 
-What neighbouring elements share is taken once, in float64. In the rest no sum may follow a rounding
-and no comparison depend on one. Nothing can then cancel, and only the range is left to doubt.
+What neighbouring elements share is taken once, in float64. The rest must have a bound
+on its error, so that nothing can cancel and only the range is left to doubt.
 """
 
-import math
 from collections.abc import Collection, Sequence
 from functools import reduce
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from typing import NamedTuple
 from ..._formula import graph
 from ..._formula import symbolic as sym
 from ..._formula.graph import Node
+from ..._formula.narrow import Error, error_of
 from ..._formula.symbolic import Symbol
 from .printing import items
 
@@ -22,25 +22,6 @@ _LEAST_NORMAL = 2.0**-126
 class NarrowMap(NamedTuple):
     shared: Sequence[Symbol]
     values: Sequence[Symbol]  # From those, as the parameter "shared"; and last, any doubt.
-
-
-def _roundings(node: Node, args: Sequence[float]) -> float:
-    """How many a node has been through: infinitely many if its relative error has no bound."""
-    most = max(args, default=0)
-    if node.op in graph.COMPARISONS:
-        return 0 if not most or (graph.ZERO in node.args and most < math.inf) else math.inf
-    match node.op:
-        case "constant" | "operand" | "nonzero" | "negative" | "abs" | "where":
-            return most
-        case "maximum" | "minimum" | "logical_and" | "logical_or" | "logical_not":
-            return most
-        case "variable":
-            return 1
-        case "add" | "subtract" if not most or node.args[0] is node.args[1]:
-            return most + 1
-        case "multiply" | "divide":
-            return sum(args) + 1
-    return math.inf
 
 
 def narrowed(formulas: Sequence[Node], uniform: Collection[str]) -> NarrowMap | None:
@@ -65,15 +46,16 @@ def narrowed(formulas: Sequence[Node], uniform: Collection[str]) -> NarrowMap | 
         return read(Symbol(node)).node
 
     values = [graph.rewrite(formula, hoisted) for formula in formulas]
-    roundings: dict[Node, float] = {}
+    errors: dict[Node, Error] = {}
     for node in graph.walk(values):
-        roundings[node] = _roundings(node, [roundings[arg] for arg in node.args])
+        # Each element's own doubt covers an underflow.
+        errors[node] = error_of(node, [errors[arg]._replace(may_vanish=False) for arg in node.args])
         if node.op in ("add", "subtract"):
             doubts.append(sym.isinf(Symbol(node)))
         elif node.op in ("multiply", "divide"):
             first, second = map(Symbol, node.args)
             doubts.append(is_out_of_range(Symbol(node), (first != 0) & (second != 0)))
-    if max(roundings.values()) > _MOST_ROUNDINGS:
+    if max(each.roundings for each in errors.values()) > _MOST_ROUNDINGS:
         return None
     doubt = reduce(sym.logical_or, doubts, Symbol(graph.FALSE))
     return NarrowMap([*map(Symbol, shared)], [*map(Symbol, values), sym.asarray(doubt)])
