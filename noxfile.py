@@ -147,6 +147,18 @@ def package(session):
     test(session, "numpy", "tests/manual/test_install.py")
 
 
+@nox.session(default=False)
+def arm(session):
+    """Every kind of CPU kernel on an emulated Arm server. It needs Debian's qemu-user."""
+    session.run("python", "-m", "tests.platforms.emulate", "arm", session.cache_dir / "arm")
+
+
+@nox.session(default=False)
+def windows(session):
+    """Every kind of CPU kernel on Windows' own Python, under Wine. It needs micromamba too."""
+    session.run("python", "-m", "tests.platforms.emulate", "windows", session.cache_dir / "windows")
+
+
 @nox.session(default=False, allow_parallel=False, venv_backend="none")
 def cuda(session):
     """The tests and the benchmark on a GPU, with the CuPy, PyTorch and JAX already installed."""

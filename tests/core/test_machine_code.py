@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import xpmetrics as xpm
+from tests.platforms import kernels
 from tests.support.memory import between_guard_pages
 from tests.support.processes import run_python
 
@@ -77,3 +78,8 @@ def test_arc_tangents_over_the_whole_range(rng, monkeypatch):
     x = np.r_[0, 1, np.inf, np.nan, 10 ** rng.uniform(-200, 300, 999), rng.uniform(0, 4, 999)]
     x = np.r_[x, -x][:, None]
     np.testing.assert_allclose(angle(x, x, axis=1), np.arctan(x[:, 0]), rtol=1e-15)
+
+
+@pytest.mark.parametrize("case", kernels.cases(), ids=lambda case: case[0])
+def test_what_the_emulated_platforms_run(case):
+    kernels.check(*case)
