@@ -13,12 +13,17 @@ import xpmetrics as xpm
 REFUSED = (TypeError, ValueError)
 PACKAGES = {
     **{"pd": "pandas", "pl": "polars", "xr": "xarray", "da": "dask.array"},
+    **{"pa": "pyarrow", "xarray": "xarray"},
     **{"Image": "PIL.Image", "sparse": "scipy.sparse"},
 }
 DATA = {
     "T": "np.array([[1.0, 2], [3, 5], [6, 9]])",
     "FRAME": "pd.DataFrame(T, ['x', 'y', 'z'], ['a', 'b'])",
     "FIELD": "xr.DataArray(T, {'t': [1, 2, 3], 'lat': [10, 20]})",
+    "GLOBE": "np.sin(np.deg2rad(xr.DataArray(LON, {'lon': LON})))",
+    "LON": "np.arange(0, 360, 10.0)",
+    "TABLE": "pa.table({'a': [1, 2], 'b': [10, 20]})",
+    "KELVIN": "FIELD.assign_attrs(units='K')",
     "SPLIT": "pd.Series([20.0, 0, 10], [2, 0, 1])",
     "HOUR": "dt.timedelta(hours=1)",
     "DAY": "dt.datetime(1970, 1, 2)",
@@ -29,7 +34,7 @@ DATA = {
 
 
 def with_data(source):
-    for _ in range(2):
+    for _ in range(3):
         source = re.sub(rf"(?<!\.)\b({'|'.join(DATA)})\b", lambda found: DATA[found[0]], source)
     return source
 
@@ -65,6 +70,26 @@ CODE = [
     case("FRAME, FRAME.add_suffix('_hat')", "y_pred.to_numpy()", 0),
     case("FRAME, pd.DataFrame(T)", "y_pred.to_numpy()", 0),
     case("FIELD, FIELD[:, ::-1]", "y_pred.sel({'lat': y_true['lat']})", 0),
+    case("TABLE, TABLE.select(['b', 'a'])", "y_pred.select(list(y_true.column_names))", 0),
+    case(
+        "TABLE, TABLE.to_pandas()[['b', 'a']], mask=pd.isna(T[:2]) == 0",
+        "y_pred[list(y_true.column_names)]",
+        0,
+    ),
+    case("FIELD[:, 0].to_series(), FIELD[::-1, 0]", "y_pred.sel({'t': list(y_true.index)})", 0),
+    case("FIELD[::-1, 0], FIELD[:, 0].to_series()", "y_pred.loc[y_true.indexes['t']]", 0),
+    case(
+        "KELVIN, (FIELD - 273).assign_attrs(units='degC')",
+        "(y_pred + 273.15).assign_attrs(units='K')",
+        0.15,
+    ),
+    case(
+        "KELVIN, (FIELD * 1.8 - 457.87).assign_attrs(units='°F')",
+        "((y_pred + 459.67) / 1.8).assign_attrs(units='K')",
+        1,
+    ),
+    case("KELVIN, FIELD.assign_attrs(units='Celsius')", "y_pred.assign_attrs(units='K')", 0),
+    case("FIELD, FIELD.assign_attrs(scale_factor=2.0)", "y_pred.drop_attrs()", 0),
     case("FIELD, FIELD.T", "y_pred.transpose(*y_true.dims)", 0),
     case("FIELD, FIELD.rename(t='time')", "y_pred.to_numpy()", 0),
     case("FIELD, FIELD[0]", "y_pred.broadcast_like(y_true)", 17 / 6),
@@ -126,6 +151,76 @@ def test_code_in_a_message(source, code, expected):
         code += re.search(r"\.reshape\(.*?\)", message)[0]
     found = xpm.mae(**arguments | {name: run(code, **arguments)})
     np.testing.assert_allclose(found, expected, rtol=1e-12)
+
+
+@pytest.mark.needs("xarray")
+@pytest.mark.parametrize("module", ["xpmetrics", "xpmetrics.xarray"])
+@pytest.mark.parametrize("is_swapped", [False, True])
+@pytest.mark.parametrize(
+    ("truth", "change"),
+    [
+        ("GLOBE", "x.assign_coords(lon=(x.lon + 180) % 360 - 180).sortby('lon')"),
+        ("GLOBE", "x.assign_coords(lon=(x.lon + 180) % 360 - 180)"),
+        ("GLOBE", "x.roll(lon=5, roll_coords=True)"),
+        ("GLOBE.assign_coords(lon=LON / 7)", "x[::-1].assign_coords(lon=x.lon[::-1].astype('f4'))"),
+        (
+            "GLOBE.assign_coords(lon=LON + 0.1)",
+            "x.assign_coords(lon=x.lon.astype('f4') - 360)[::-1]",
+        ),
+        ("GLOBE", "x.assign_coords(lon=x.lon + 5)"),
+    ],
+)
+def test_advice_on_coordinates_never_turns_the_globe(module, is_swapped, truth, change):
+    sides = [first := run(truth), run(change, x=first)]
+    sides = dict(zip(("y_true", "y_pred"), sides[:: -1 if is_swapped else 1], strict=True))
+    score = partial(import_module(module).evaluate, metrics="max_error")
+    with pytest.raises(ValueError, match="differ in their coordinates") as refusal:
+        score(**sides)
+    code, name = re.search(r"take ((y_\w+).*)", str(refusal.value)).groups()
+    assert score(**sides | {name: run(code, **sides)})["max_error"] == 0
+
+
+@pytest.mark.needs("xarray")
+@pytest.mark.parametrize(
+    "sides",
+    [
+        "GLOBE[1:], GLOBE[:-1]",
+        "GLOBE[1:].to_series(), GLOBE[:-1].to_series()",
+        "GLOBE, GLOBE.assign_coords(lon=LON + 5)[::-1]",
+        "GLOBE[:9], GLOBE[20:29]",
+        "GLOBE, GLOBE.assign_coords(lon=LON.astype(str))",
+        "GLOBE[[1, 1, 2]].to_series(), GLOBE[[2, 1, 1]].to_series()",
+    ],
+)
+def test_other_points_are_never_relabelled_or_paired_by_position(sides):
+    with pytest.raises(ValueError, match="differ in their") as refusal:
+        run(f"mae({sides})")
+    assert not re.search("assign_coords|to_numpy", str(refusal.value))
+
+
+@pytest.mark.needs("xarray")
+@pytest.mark.parametrize("attrs", [{"scale_factor": 0.5}, {"_FillValue": 9}, {"missing_value": 9}])
+def test_advice_on_undecoded_data(attrs):
+    truth = run("FIELD")
+    packed = (truth / attrs.get("scale_factor", 1)).astype("int16").assign_attrs(attrs)
+    with pytest.raises(ValueError, match="y_pred is not decoded") as refusal:
+        xpm.mae(truth, packed)
+    decoded = run(re.search(r"take (.*), whose", str(refusal.value))[1], y_pred=packed)
+    found = xpm.evaluate(truth, decoded, ["mae", "count"], nan_policy="omit")
+    assert found == {"mae": 0, "count": 6 if "scale_factor" in attrs else 5}
+
+
+@pytest.mark.needs("xarray")
+@pytest.mark.parametrize("step", [1, [0, 1]])
+def test_advice_on_a_forecast_with_valid_times(step):
+    truth = run("xr.DataArray([1.0, 2, 4], {'time': xr.date_range('2020', periods=3)})")
+    starts = truth.time[:2]
+    valid = starts + run("xr.DataArray(np.array([0, 1], 'm8[D]'), dims='step')")[step]
+    forecast = valid.copy(data=truth.to_series()[valid.values.ravel()].values.reshape(valid.shape))
+    forecast = forecast.assign_coords(valid_time=valid)
+    with pytest.raises(ValueError, match=r"score it with xpmetrics\.xarray\.evaluate"):
+        xpm.mae(truth[:2], forecast)
+    assert import_module("xpmetrics.xarray").evaluate(truth, forecast, "mae").mae == 0
 
 
 MASE = "mase([9.0], [11.0], y_train=[1, 3, 7]{})"

@@ -57,6 +57,24 @@ def test_odd_host_arrays_follow_too(backend, host):
     backend.assert_close(xpm.mse(host, backend.asarray([1.0, 2.0, 6.0])), 3)
 
 
+def test_a_list_of_arrays_is_stacked_in_their_library(backend):
+    rows = [backend.asarray([1.0, 2.0]), backend.asarray([3.0, 6.0])]
+    backend.assert_close(xpm.mae([[0, 0], [0, 0]], rows, axis=1), [1.5, 4.5])
+    backend.assert_close(xpm.mae([rows, rows], np.zeros((2, 2, 2))), 3)
+    with pytest.raises(ValueError, match="padding"):
+        xpm.mae([rows[0], rows[1][:1]], rows)
+
+
+@pytest.mark.backends("torch")
+def test_a_list_of_tensors_keeps_its_gradients(backend):
+    rows = [backend.asarray([1.0, 2.0]).bfloat16().requires_grad_() for _ in range(2)]
+    xpm.mse(np.zeros((2, 2)), rows).backward()
+    assert rows[1].grad.tolist() == [0.5, 1]
+    assert xpm.mae([0, 0], [rows[0][0], 4.0]).item() == 2.5
+    with pytest.raises(TypeError, match="one library and device"):
+        xpm.mae([rows[0], rows[1].to("meta")], rows)
+
+
 def test_a_list_is_not_rounded_to_the_frameworks_default_dtype(backend):
     backend.assert_close(xpm.mae([0.1], backend.asarray([0.0])), 0.1)
 
@@ -279,6 +297,54 @@ class TestPolars:
             xpm.mse(pl.Series(["1", "2"]), [1.0, 2.0])
 
 
+@pytest.mark.needs("pyarrow")
+class TestArrow:
+    @pytest.fixture
+    def pa(self):
+        return import_module("pyarrow")
+
+    def test_columns_go_by_name(self, pa):
+        table = pa.table({"a": [1, 2], "b": [10.5, 20]})
+        assert_close(xpm.mae(table, np.zeros((2, 2)), axis=0), [1.5, 15.25])
+        assert_close(xpm.mae(table.select(["a"]), table.select(["b"])), 13.75)
+        for t in (table, table.to_batches()[0]):
+            with pytest.raises(ValueError, match="differ in their column_names"):
+                xpm.mae(t, t.select(["b", "a"]))
+
+    @pytest.mark.parametrize("values", [[1, None, 0], [1.0, None, 0.0], [True, None, False]])
+    def test_a_missing_value_is_nan(self, pa, values):
+        for t in (pa.array(values), pa.chunked_array([values]), pa.table({"y": values})):
+            assert_close(xpm.mse(t, [3, 3, 2]), np.nan)
+            assert_close(xpm.mse(t, [3, 3, 2], nan_policy="omit"), 4)
+        assert_close(xpm.mae([0, 0, 0], [1, 2, 4], mask=pa.array(values)), 1)
+
+    def test_columns_that_one_array_cannot_hold(self, pa):
+        with pytest.raises(TypeError, match="y_true has the column 'd'"):
+            xpm.mae(pa.table({"y": [1], "d": [dt.date(2020, 1, 1)]}), [[0, 0]])
+        with pytest.raises(ValueError, match=r"y_true.*round"):
+            xpm.mae(pa.table({"a": [2**60 + 1], "b": [0.5]}), [[0, 0]])
+
+
+@pytest.mark.needs("dask", "pandas", "pyarrow")
+def test_columns_of_a_dask_frame_in_another_order(pd):
+    t = import_module("dask.dataframe").from_pandas(pd.DataFrame({"a": [1.0], "b": [2.0]}))
+    with pytest.raises(ValueError, match="differ in their columns"):
+        xpm.mae(t, t[["b", "a"]])
+
+
+@pytest.mark.needs("netCDF4")
+@pytest.mark.filterwarnings("ignore:numpy.ndarray size changed")
+def test_a_netcdf_variable_is_unpacked_and_masked(tmp_path):
+    values = np.ma.masked_equal([280.5, 0, 281.25], 0)
+    with import_module("netCDF4").Dataset(tmp_path / "packed.nc", "w") as file:
+        file.createDimension("x", 3)
+        variable = file.createVariable("t", "i2", "x", fill_value=-32767)
+        variable.setncatts({"scale_factor": 0.25, "add_offset": 270.0})
+        variable[:] = values
+        assert xpm.evaluate(variable, values.data, ["mae", "count"]) == {"mae": 0, "count": 2}
+        assert xpm.mae([variable, variable], [values.data] * 2) == 0
+
+
 @pytest.mark.needs("PIL")
 class TestPillow:
     @pytest.fixture
@@ -368,6 +434,30 @@ class TestXarray:
     def test_an_index_outranks_other_coordinates(self, field):
         issued = [field.assign_coords(issued=("lat", [day, day])) for day in (1, 2)]
         assert_close(xpm.mse(*issued), 0)
+
+    def test_attributes_that_change_nothing(self, field):
+        attrs = {"scale_factor": 1.0, "add_offset": 0.0, "_FillValue": -999, "units": "kelvin"}
+        assert_close(xpm.mse(field.assign_attrs(attrs), field.assign_attrs(units="K")), 0)
+        with pytest.raises(ValueError, match=r"y_true\[i\] is not decoded"):
+            xpm.mse([field.assign_attrs(add_offset=1)], [field])
+
+    def test_a_climatology_in_other_units(self, field):
+        kelvin, normal = field.assign_attrs(units="K"), field.lat.assign_attrs(units="degree_C")
+        with pytest.raises(ValueError, match="climatology has 'degree_C'"):
+            xpm.anomaly_correlation(kelvin, kelvin, climatology=normal, axis=0)
+
+    @pytest.mark.parametrize("labels", [[0.1, 0.5, 0.9], ["low", "middle", "high"]])
+    def test_a_stream_whose_levels_change_order(self, xr, labels):
+        bands = xr.DataArray([[1.0, 2, 9]], {"q": labels}, ("x", "q"))
+        options = {"quantile_axis": 1, "quantiles": [0.1, 0.5, 0.9]}
+        first, second = (xpm.Accumulator("pinball", **options) for _ in range(2))
+        first.update([0.0], bands)
+        second.load_state_dict(first.state_dict())
+        for stream in (first, second):
+            with pytest.raises(ValueError, match=r"labels its quantiles|differ in their coord"):
+                stream.update([0.0], bands[:, ::-1])
+            stream.update([0.0], bands)
+            assert_close(stream.compute()["pinball"], 2.8 / 3)
 
     def test_weights_that_broadcast(self, field):
         weights = field.lat.copy(data=[1.0, 0.0]).expand_dims("lon", axis=1)

@@ -1,4 +1,4 @@
-"""Unwrapping pandas, polars, xarray, PIL and array subclasses into plain arrays and labels."""
+"""Unwrapping frames, labelled arrays, images, lists and subclasses into plain arrays and labels."""
 
 import sys
 from collections.abc import Callable
@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import backend_of
+from .._backends import NUMPY, Backend, backend_of
 from .._typing import Array, ArrayLike
 from .options import shown
-from .unreadable import check_mode, check_same_mode, not_real_column
+from .unreadable import check_decoded, check_mode, check_same_mode, not_real_column
 
 _MOST_AXES = 64  # NumPy's limit.
+# NumPy would read a list of these without the checks and masks that each gets alone.
+_UNWRAPPED_ALONE = ("PIL", "polars", "pyarrow", "xarray", "netCDF4")
 
 
 class AxisLabels(NamedTuple):
@@ -28,6 +30,7 @@ class Contents(NamedTuple):
     hidden: Array | None = None  # A masked array's mask.
     missing: Array | None = None  # Where a nullable column has no value, whatever `array` holds.
     modes: frozenset[str] = frozenset()  # Of the PIL images that it was made from.
+    field: Any = None  # The DataArray that it was made from, for its units and valid times.
 
 
 def _is(value: Any, module: str, *classes: str) -> bool:
@@ -66,7 +69,14 @@ def unwrap(name: str, value: ArrayLike) -> Contents:
         missing = value.is_null().to_numpy() if value.has_nulls() else None
         return Contents(_without_nulls(value).to_numpy(), missing=missing)
     if _is(value, "xarray", "DataArray", "Variable"):
-        return unwrap(name, value.data)._replace(labels=xarray_labels(value))
+        check_decoded(name, value)
+        return unwrap(name, value.data)._replace(labels=xarray_labels(value), field=value)
+    if _is(value, "pyarrow", "Table", "RecordBatch"):
+        return _from_arrow_table(name, value)
+    if _is(value, "pyarrow", "Array", "ChunkedArray"):
+        return _from_arrow_column(value)
+    if _is(value, "netCDF4", "Variable"):  # Only indexing unpacks its values and masks its gaps.
+        return unwrap(name, value[...])
     if _is(value, "PIL.Image", "Image"):
         check_mode(name, value)
         return Contents(np.asarray(value), modes=frozenset([value.mode]))
@@ -81,17 +91,14 @@ def unwrap(name: str, value: ArrayLike) -> Contents:
 
 def _from_items(name: str, value: Any) -> Contents:
     items, kinds = _innermost(value)
-    # NumPy would read these without the checks that each gets alone.
-    coded = any(kind.__module__.startswith(("PIL.", "polars.")) for kind in kinds)
     is_nested = isinstance(value, list | tuple)
-    modes = frozenset(
-        mode
-        for item in (items if coded and is_nested else ())
-        for mode in unwrap(f"{name}[i]", item).modes
-    )
-    check_same_mode({name: modes})
+    modes: frozenset[str] = frozenset()
+    if is_nested and any(kind.__module__.partition(".")[0] in _UNWRAPPED_ALONE for kind in kinds):
+        modes = modes.union(*(unwrap(f"{name}[i]", item).modes for item in items))
+        check_same_mode({name: modes})
+    backend = _backend_of_items(name, items, kinds) if is_nested else NUMPY
     try:
-        array = _stacked(value, kinds)
+        array = _stacked(value, kinds) if backend is NUMPY else _stacked_on(backend, value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise ValueError(
             f"{name}, a {type(value).__name__}, cannot be read as one array "
@@ -99,7 +106,29 @@ def _from_items(name: str, value: Any) -> Contents:
         ) from None
     if is_nested and type(array) is np.ndarray:
         check_unrounded(name, array, lambda: np.asarray(value, object))
-    return unwrap(name, array)._replace(modes=modes)
+    contents = unwrap(name, array)._replace(modes=modes)
+    if array.ndim == 2 and hasattr(value, "columns"):  # A frame of Dask, or of another library.
+        return contents._replace(labels={1: AxisLabels("columns", list(value.columns))})
+    return contents
+
+
+def _backend_of_items(name: str, items: Any, kinds: set[type]) -> Backend:
+    """The one library and device, other than NumPy's, that a list's arrays are on, or NumPy."""
+    if not any(hasattr(kind, "shape") for kind in kinds if not issubclass(kind, np.generic)):
+        return NUMPY
+    found = [x for x in dict.fromkeys(map(backend_of, items)) if x not in (None, NUMPY)]
+    if len(found) > 1:
+        raise TypeError(
+            f"{name} holds arrays of {found[0]} and of {found[1]}; move them to one library and "
+            "device"
+        )
+    return next(filter(None, found), NUMPY)
+
+
+def _stacked_on(backend: Backend, value: Any) -> Array:
+    if isinstance(value, list | tuple):
+        return backend.xp.stack([_stacked_on(backend, item) for item in value])
+    return value if backend_of(value) is backend else backend.from_numpy(np.asarray(value))
 
 
 def check_unrounded(name: str, array: Array, items: Callable[[], Array]) -> None:
@@ -128,9 +157,12 @@ def _innermost(value: Any) -> tuple[Any, set[type]]:
 def _stacked(value: Any, kinds: set[type]) -> Array:
     """`np.asarray`, but keeping the masks of any masked arrays among the `kinds` of items."""
     masked = sys.modules.get("numpy.ma")
-    if masked and any(issubclass(kind, masked.MaskedArray) for kind in kinds):
-        parts = [x if masked.isMaskedArray(x) else _stacked(x, _innermost(x)[1]) for x in value]
-        return masked.stack(parts)
+    if any(kind.__module__.startswith("netCDF4") for kind in kinds) or (
+        masked and any(issubclass(kind, masked.MaskedArray) for kind in kinds)
+    ):
+        if not isinstance(value, list | tuple):
+            return value[...]
+        return np.ma.stack([_stacked(x, _innermost(x)[1]) for x in value])
     return np.asarray(value)
 
 
@@ -183,6 +215,28 @@ def _from_polars(name: str, table: Any) -> Contents:
     if is_mixed:
         check_unrounded(name, array, lambda: np.array(table.rows(), object))
     return Contents(array, missing=missing)
+
+
+def _from_arrow_table(name: str, table: Any) -> Contents:
+    columns = [_from_arrow_column(column) for column in table.columns]
+    for field, column in zip(table.schema, columns, strict=True):
+        if column.array.dtype.kind not in "biuf":
+            raise not_real_column(name, field.name, field.type)
+    array, missing = np.stack([x.array for x in columns], axis=1), None
+    if any(x.missing is not None for x in columns):
+        missing = np.stack([np.asarray(column.is_null()) for column in table.columns], axis=1)
+    if len({x.array.dtype for x in columns}) > 1:
+        check_unrounded(name, array, lambda: np.stack([x.array for x in columns], 1, dtype=object))
+    return Contents(array, {1: AxisLabels("column_names", table.column_names)}, missing=missing)
+
+
+def _from_arrow_column(column: Any) -> Contents:
+    types = sys.modules["pyarrow"].types
+    is_boolean = types.is_boolean(column.type)
+    if column.null_count and (is_boolean or types.is_integer(column.type)):
+        filled = column.fill_null(False if is_boolean else 0)  # Or NumPy gets floats or objects.
+        return Contents(np.asarray(filled), missing=np.asarray(column.is_null()))
+    return Contents(np.asarray(column))
 
 
 def _without_nulls(column: Any) -> Any:

@@ -8,10 +8,14 @@ import numpy as np
 
 from .._backends import backend_of
 from .._typing import Array
+from .alignment import aligning
 from .containers import AxisLabels, Contents
+from .meanings import check_units, check_valid_times
 from .options import shown
 
 Labels = Mapping[int, AxisLabels]
+
+_COLUMNS = ("columns", "column_names")  # Arrow's `columns` are the data, and not their names.
 
 
 def lined_up(item: Contents, inputs: Contents) -> Contents:
@@ -68,11 +72,27 @@ def _placed(item: Contents, inputs: Contents, places: list[int]) -> Contents:
         else AxisLabels(x.kind, None, x.dimension)
         for axis, x in inputs.labels.items()
     }
-    return Contents(view(item.array), labels, view(item.hidden), view(item.missing))
+    return Contents(
+        view(item.array), labels, view(item.hidden), view(item.missing), field=item.field
+    )
+
+
+def without_axis(item: Contents, axis: int) -> Contents:
+    """The shape and labels that `item` has beside `axis`. A wrong one is refused later."""
+    shape = tuple(item.array.shape)
+    if not -len(shape) <= axis < len(shape):
+        return Contents(item.array)
+    axis %= len(shape)
+    labels = {at - (at > axis): x for at, x in (item.labels or {}).items() if at != axis}
+    array = np.broadcast_to(0, shape[:axis] + shape[axis + 1 :])
+    return Contents(array, labels or None, field=item.field)
 
 
 def check_labels(contents: Mapping[str, Contents], free_axes: Mapping[str, int]) -> None:
     """`free_axes` gives, per argument, an axis whose labels are its own."""
+    fields = {name: item.field for name, item in contents.items() if item.field is not None}
+    check_units(fields)
+    check_valid_times(fields)
     labelled = [(name, item.array, item.labels) for name, item in contents.items() if item.labels]
     for (name, array, labels), (other, other_array, other_labels) in combinations(labelled, 2):
         free = {free_axes[key] % array.ndim for key in (name, other) if key in free_axes}
@@ -89,7 +109,8 @@ def check_labels(contents: Mapping[str, Contents], free_axes: Mapping[str, int])
             # Lengths that differ either broadcast or are refused with the shapes.
             length = array.shape[axis]
             paired = axis not in free and length == other_array.shape[other_axis]
-            is_series = length == 1 and "columns" in (ours.kind, theirs.kind)  # Whatever its name.
+            # A lone column is a series, whatever its name.
+            is_series = length == 1 and not {ours.kind, theirs.kind}.isdisjoint(_COLUMNS)
             if paired and not is_series and (found := difference(ours, theirs)):
                 raise ValueError(
                     f"{name} and {other} differ in their {ours.kind} along axis {axis} "
@@ -132,15 +153,25 @@ def _to_align(name: str, ours: AxisLabels, other: str, theirs: AxisLabels) -> st
     # Aligning on a default index, or on labels that one of them lacks, would pair other values.
     if first is None or second is None or _is_default(first) or _is_default(second):
         return by_position
-    if ours.kind != theirs.kind or set(first) != set(second) or len(set(first)) < len(first):
-        return f"select the same labels from both; or, {by_position}"
-    dimension = shown(ours.dimension)
+    if ours.kind == theirs.kind == "coordinates" and not isinstance(first, list):  # As if saved.
+        return aligning(name, first, other, second, ours.dimension)
+    if set(first) != set(second):
+        # A label that both have, in different places, shows that position pairs other values.
+        shared = set(first) & set(second)
+        is_shifted = any(a != b and a in shared for a, b in zip(first, second, strict=True))
+        return "select the same labels from both" + f"; or, {by_position}" * (not is_shifted)
+    if len(set(first)) < len(first):
+        return "sort both in one way, by labels that tell the repeated ones apart"
+    labels = f"{name}.{ours.kind}"
+    if ours.kind == "coordinates":
+        labels = f"{name}.indexes[{shown(ours.dimension)}]"
     selection = {
-        "index": f".loc[{name}.index]",
-        "columns": f"[list({name}.columns)]",
-        "coordinates": f".sel({{{dimension}: {name}[{dimension}]}})",
+        "index": f".loc[{labels}]",
+        "columns": f"[list({labels})]",
+        "column_names": f".select(list({labels}))",
+        "coordinates": f".sel({{{shown(theirs.dimension)}: list({labels})}})",
     }
-    return f"put them in one order with {other}{selection[ours.kind]}"
+    return f"put them in one order with {other}{selection[theirs.kind]}"
 
 
 def _is_default(values: Any) -> bool:

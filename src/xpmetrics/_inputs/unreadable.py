@@ -16,6 +16,8 @@ _NOT_INTENSITIES = {
     "LAB": "signed values stored as bytes",
     "RGBX": "padded with a fourth byte",
 }
+# The attributes of packed data, with the value of each that changes nothing, if it has one.
+_PACKING = {"scale_factor": 1, "add_offset": 0, "_FillValue": None, "missing_value": None}
 _GREY_MODES = ("L", "I", "F")  # Their conversions keep each number, and so does that of "I;16".
 
 
@@ -69,6 +71,26 @@ def not_real_column(name: str, column: Any, dtype: Any, keyword: str = "") -> Ty
         "numbers and truth values can be scored; leave it out with "
         f"{name}.drop({keyword}[{shown(column)}]), or convert it to numbers"
     )
+
+
+def check_decoded(name: str, field: Any) -> None:
+    """Refuse an xarray array whose attributes say that it holds a file's codes, and not values."""
+    for key, neutral in _PACKING.items():
+        if key not in field.attrs or field.dtype.kind not in "iuf":
+            continue
+        code = np.ravel(field.attrs[key])
+        if neutral is not None:
+            is_coded = np.any(code != neutral)
+        elif isinstance(field.data, np.ndarray):
+            is_coded = np.isin(field.data, code).any()
+        else:  # Looking for it would compute the data, or wait for its device.
+            is_coded = np.any(code == code)
+        if is_coded:
+            raise ValueError(
+                f"{name} is not decoded, as it has the attribute {key}={shown(code[0], str)}; take "
+                f"xarray.decode_cf(xarray.Dataset({{'v': {name}}}))['v'], whose gaps are NaN, or "
+                f"if its numbers are meant as they are, {name}.drop_attrs()"
+            )
 
 
 def check_mode(name: str, image: Any) -> None:

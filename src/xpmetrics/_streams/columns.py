@@ -6,23 +6,47 @@ import numpy as np
 
 from .._inputs.containers import AxisLabels, Contents, unwrap
 from .._inputs.families.elementwise import Slices
-from .._inputs.labels import check_labels
+from .._inputs.gate import INNER
+from .._inputs.labels import check_labels, without_axis
+from .._inputs.meanings import check_levels
 from .._plan.identity import digest
 from .._plan.plan import Plan
 from .._typing import ArrayLike
 
 
-def columns_of(plan: Plan, *inputs: ArrayLike) -> Contents | None:
-    """The labels of a batch along the axes that remain in the state, with none of its data."""
-    found = [contents for each in inputs if (contents := unwrap("the batch", each)).labels]
-    if not found or found[0].array.ndim != min(map(np.ndim, inputs)):
+def columns_of(plan: Plan, y_true: ArrayLike, y_pred: ArrayLike) -> Contents | None:
+    """The labels of a batch along the axes that remain in the state, with none of its data.
+
+    Those of an axis of quantiles come last.
+    """
+    truth, prediction = unwrap("y_true", y_true), unwrap("y_pred", y_pred)
+    families = [x for each in plan.passes if isinstance(x := each.reading.family, Slices)]
+    levels = None
+    for family in families:
+        if family.quantile_axis is not None and prediction.labels:
+            levels = prediction.labels.get(family.quantile_axis % prediction.array.ndim)
+            check_levels(family.levels, levels and levels.values)
+    if INNER in plan.free_axes:
+        prediction = without_axis(prediction, plan.free_axes[INNER])
+    found = _remaining(families, truth, prediction)
+    if levels is None or levels.values is None:
+        return found
+    found = found or Contents(np.zeros([1] * truth.array.ndim, bool))
+    return Contents(
+        np.zeros((*found.array.shape, len(levels.values)), bool),
+        {**(found.labels or {}), found.array.ndim: levels},
+    )
+
+
+def _remaining(families: list[Slices], *sides: Contents) -> Contents | None:
+    found = [side for side in sides if side.labels]
+    if not found or found[0].array.ndim != min(side.array.ndim for side in sides):
         return None
     shape, labels, remaining = found[0].array.shape, found[0].labels or {}, set()
-    for family in (each.reading.family for each in plan.passes):
-        if isinstance(family, Slices):
-            reduced, averaged = family.axes(shape)
-            gone = reduced + averaged if 0 in averaged else reduced
-            remaining |= set(range(len(shape))).difference(gone)
+    for family in families:
+        reduced, averaged = family.axes(shape)
+        gone = reduced + averaged if 0 in averaged else reduced
+        remaining |= set(range(len(shape))).difference(gone)
     return Contents(
         np.zeros([length if axis in remaining else 1 for axis, length in enumerate(shape)], bool),
         {axis: x if axis in remaining else AxisLabels(x.kind, None) for axis, x in labels.items()},
