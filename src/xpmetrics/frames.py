@@ -1,18 +1,19 @@
-"""Leaderboards from long data frames of pandas, polars or Arrow, through Narwhals."""
+"""Leaderboards from long data frames of pandas, polars, Arrow, DuckDB or Dask, through Narwhals."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from ._inputs.options import shown
-from ._labelled.board import Board, Cells
-from ._labelled.calls import Call, listed, read_calls
+from ._inputs.options import check_choice, shown
+from ._labelled.board import Board
+from ._labelled.calls import Call, check_options, listed, read_calls
 from ._labelled.columns import Table
 from ._labelled.histories import Scales, with_scales
-from ._labelled.keys import Keys, Timelines
-from ._labelled.models import Stack, read_models, stacks
+from ._labelled.models import Stack, columns_in, read_models, stacks
+from ._labelled.panel import Panel
+from ._labelled.results import Inputs, Results, check_has_skill, named
 from ._plan.request import Metrics, functions_of
 from ._typing import Array, Arrays
 
@@ -24,9 +25,9 @@ _INSTEAD = {
     **dict.fromkeys(("axis", "group_ids", "num_groups", "reduction"), "use by"),
     **dict.fromkeys(("layout", "crop"), "score images with xpmetrics.evaluate"),
     **dict.fromkeys(("quantile_axis", "quantiles"), "map levels to columns in predictions"),
-    **dict.fromkeys(
-        ("block_size", "cluster_ids"), "confidence resamples whole series, so name them with series"
-    ),
+    "cluster_ids": "use cluster",
+    "skipna": "use nan_policy='omit'",
+    **dict.fromkeys(("sp", "seasonality"), "use season"),
     "member_axis": "score ensembles with xpmetrics.xarray.evaluate",
     "average_over": "use series",
     "average_weights": "use series_weight",
@@ -45,10 +46,14 @@ def evaluate(
     by: _Columns = None,
     series: _Columns = None,
     time: str | None = None,
+    cutoff: str | None = None,
     train: Any = None,
+    in_sample: bool = False,
     series_weight: str | None = None,
     baseline: Hashable = None,
     confidence: float | None = None,
+    cluster: _Columns = None,
+    block_size: int | None = None,
     resamples: int = 2000,
     seed: int = 0,
     **options: Any,
@@ -60,12 +65,16 @@ def evaluate(
 
     With `series`, each series is scored alone, and the scores are averaged, by the column
     `series_weight` if given. `train` holds the histories for `mase` and its like, in the columns
-    `series`, `time` and `truth`, of any lengths and in any order.
+    `series`, `time` and `truth`, of any lengths and in any order. `cutoff` names the column of each
+    fold's last known time: a series is then scored alone in each fold, on its history up to then.
+    A history that reaches the scored times is refused, unless `in_sample` is true.
 
     `baseline` names a model, and adds `<metric>_skill`, which is 1 less the ratio to its score, for
-    errors that are best at 0. `confidence` adds `<metric>_low` and `<metric>_high`, from a
-    `bootstrap` of the series, or without `series` of the rows. Other options are those of
-    `xpmetrics.evaluate`, with a column's name for an array, as in `weights="price"`.
+    errors that are best at 0. `confidence` adds `<metric>_low` and `<metric>_high`, and with a
+    baseline `<metric>_skill_low`, `<metric>_skill_high` and `<metric>_p_value`. It resamples the
+    series, or without `series` the rows; or else the values of the columns `cluster`, or runs of
+    `block_size` times. Other options are those of `xpmetrics.evaluate`, with a column's name for
+    an array, as in `weights="price"`. A lazy frame is collected, in the columns that are named.
 
     >>> import pandas as pd
     >>> from xpmetrics.frames import evaluate
@@ -75,71 +84,59 @@ def evaluate(
     0    a   ets  1.5
     1    b   ets  0.0
     """
-    table, models = Table("frame", frame), read_models(predictions)
-    by_columns, series_columns = listed(by), listed(series)
+    models, by, series = read_models(predictions), listed(by), listed(series)
     if not any(definition.takes("y_train") for definition in functions_of(metrics)):
         options.pop("season", None)  # Like `train`, it describes the data and may go unused.
+    check_options(metrics, options, evaluate, _INSTEAD)
+    check_choice("in_sample", in_sample, (False, True))
     calls, labels = read_calls(metrics, options, _INSTEAD)
-    skilled = _skilled(calls, models, baseline)
-    suffixes = [""] if confidence is None else ["", "_low", "_high"]
-    names = [x + end for x in labels for end in suffixes + ["_skill"] * (x in skilled)]
-    _check_names([*by_columns, "model", *names])
+    if baseline is not None:
+        if baseline not in [*models]:
+            raise ValueError(
+                f"baseline is {shown(baseline)}; choose from the models {shown([*models])}"
+            )
+        check_has_skill(calls)
+    if confidence is None and (cluster is not None or block_size is not None):
+        raise TypeError("cluster and block_size say what confidence resamples; pass it too")
+
+    shared = [truth, *series, time]
+    others = [models, by, cutoff, series_weight, listed(cluster), [call.arrays for call in calls]]
+    table = Table("frame", frame, shared + columns_in(others))
     y_true, found_stacks = table.numbers("truth", truth)[:, None], stacks(table, models)
     if not table.length:
         raise ValueError("frame has no rows; there is nothing to score")
-
-    own = table.keys("series", series_columns)
-    others = table.keys("by", [name for name in by_columns if name not in series_columns])
-    keys = Keys.of([*others, *own], table.length)
-    firsts = [column[keys.rows] for column in table.keys("by", by_columns)]
-    groups = Keys.of(firsts, len(keys.rows))
-    if time is not None:
-        times = table.key("time", time)
-        if own:
-            advice = "drop the copies, or name the column that tells them apart in by"
-            Timelines.of(keys, times, "frame", advice)
-    cells = _cells(table, keys, groups, series_weight, bool(own))
-    if confidence is not None and own and len(keys.rows) < 2:
-        raise ValueError("confidence resamples series, but frame has one; score more of them")
-    interval = {"confidence": confidence, "resamples": resamples, "seed": seed}
-    board = Board(
-        y_true, len(groups.rows), cells, bool(own), {} if confidence is None else interval
-    )
+    panel = Panel(table, by, series, time, cutoff)
+    if not in_sample:
+        panel.check_after_cutoffs()
+    interval, clusters = {}, None
+    if confidence is not None:
+        interval = {"confidence": confidence, "resamples": resamples, "seed": seed}
+        clusters = panel.clusters(listed(cluster), block_size)
+    board = Board(panel, _series_weights(panel, series_weight), interval, clusters)
     if train is not None and any(call.is_scaled for call in calls):
-        calls = with_scales(calls, Table("train", train), truth, time, keys._replace(columns=own))
+        calls = with_scales(calls, Table("train", train, shared), truth, panel, in_sample)
 
-    scores: dict[str, dict[Hashable, Array]] = {label: {} for label in labels}
+    base = [x for x in found_stacks if baseline is not None and baseline in x.names]
+    by_model: dict[Hashable, Arrays] = {}
     for stack in found_stacks:
+        sides = [stack, *(x.repeated(baseline, len(stack.names)) for x in base)]
+        found: Results = {}
         for call in calls:
-            _check_suits(call, stack)
-            arrays = dict(_arrays(table, call, stack))
-            for label, x in board.scores(stack, call._replace(arrays=arrays)).items():
-                scores[label].update(zip(stack.names, np.moveaxis(x, -1, 0), strict=True))
-    columns: Arrays = {}
-    for label in labels:
-        parts = np.stack([scores[label][name] for name in models], axis=-1)
-        columns |= {label + end: part for end, part in zip(suffixes, parts, strict=True)}
-        if label in skilled:
-            with np.errstate(all="ignore"):
-                base = scores[label][baseline][0][:, None]
-                # A ratio to a negative score, as a custom metric may give, ranks the wrong way.
-                columns[f"{label}_skill"] = np.where(base < 0, np.nan, 1 - parts[0] / base)
-    return _result(table, by_columns, keys.rows[groups.rows], [*models], columns)
+            found |= board.results(call, _inputs(table, call, y_true, sides))
+        for parts in found.values() if baseline in stack.names else ():
+            _set_own_skill(parts, stack.names.index(baseline))
+        scores = named(found, labels)
+        _check_names([*by, "model", *(name for name, _ in scores)])
+        for at, model in enumerate(stack.names):
+            by_model[model] = {name: x[:, at] for name, x in scores}
+    columns = {name: np.stack([by_model[x][name] for x in models], axis=-1) for name, _ in scores}
+    return _result(table, by, panel.cells.rows[panel.groups.rows], [*models], columns)
 
 
-def _skilled(calls: list[Call], models: Mapping[Hashable, Any], baseline: Hashable) -> list[str]:
-    """The labels that get a skill. A signed score, such as the bias, has no ratio that ranks."""
-    if baseline is None:
-        return []
-    if baseline not in [*models]:
-        raise ValueError(
-            f"baseline is {shown(baseline)}; choose from the models {shown([*models])}"
-        )
-    metrics = {label: x for call in calls for label, x in call.metrics.items()}
-    labels = [label for label, metric in metrics.items() if metric.is_best_at_zero]
-    if not labels:
-        raise ValueError("baseline needs an error that is best at 0, such as rmse; add one")
-    return labels
+def _set_own_skill(results: Arrays, baseline: int) -> None:
+    """The baseline's skill against itself is certain, which resampling cannot tell."""
+    for end in results.keys() & {"_skill_low", "_skill_high"}:
+        results[end][:, baseline] = results["_skill"][:, baseline]
 
 
 def _check_names(names: list[Any]) -> None:
@@ -167,45 +164,47 @@ def _check_suits(call: Call, stack: Stack) -> None:
             )
 
 
-def _cells(table: Table, keys: Keys, groups: Keys, weight: str | None, by_series: bool) -> Cells:
-    if not by_series:
-        if weight is not None:
-            raise TypeError("series_weight is given without series; to weight rows, pass weights")
-        return Cells(groups.ids[keys.ids], np.arange(len(groups.rows)), None)
-    ids = keys.ids
-    if weight is None:
-        return Cells(ids, groups.ids, None)
-    values = table.numbers("series_weight", weight)
-    weights = values[keys.rows]
-    expected = weights[ids]
-    varies = (values != expected) & ~(np.isnan(values) & np.isnan(expected))
-    if varies.any():
-        raise ValueError(
-            f"series_weight varies within {keys.name(ids[varies.argmax()])}; give each series one "
-            "weight, or weight rows with weights"
-        )
-    return Cells(ids, groups.ids, weights)
+def _series_weights(panel: Panel, name: str | None) -> Array | None:
+    if name is None:
+        return None
+    if not panel.series:
+        raise TypeError("series_weight is given without series; to weight rows, pass weights")
+    advice = "give each series one weight, or weight rows with weights"
+    return panel.per_cell("series_weight", panel.table.numbers("series_weight", name), advice)
 
 
-def _arrays(table: Table, call: Call, stack: Stack) -> Iterator[tuple[str, Array]]:
-    """Each array option: a column, a column for each model, or one number."""
-    for option, given in call.arrays.items():
-        if isinstance(given, Scales):
-            yield option, given.of_rows[:, None]
-        elif _is_number(given, table):
-            yield option, np.full((1, 1), given)
-        elif isinstance(given, Mapping):
+def _inputs(table: Table, call: Call, y_true: Array, sides: list[Stack]) -> list[Inputs]:
+    """The inputs of each stack of models. An option that is the same for all is one array."""
+    shared = {n: _array(table, n, x) for n, x in call.arrays.items() if not isinstance(x, Mapping)}
+    found = []
+    for stack in sides:
+        _check_suits(call, stack)
+        arrays = dict(shared)
+        for option, given in ((n, x) for n, x in call.arrays.items() if n not in shared):
             if missing := [name for name in stack.names if name not in given]:
                 raise ValueError(f"{option} names no column for the model {shown(missing[0])}")
-            yield option, np.array([table.numbers(option, given[name]) for name in stack.names]).T
-        else:
-            yield option, table.numbers(option, given)[:, None]
+            arrays[option] = np.array([table.numbers(option, given[x]) for x in stack.names]).T
+        options = stack.options | ({"time_axis": 0} if call.is_scaled else {})
+        truth = np.broadcast_to(y_true, stack.y_pred.shape[:2])
+        found.append(Inputs(truth, stack.y_pred, arrays, options))
+    return found
+
+
+def _array(table: Table, option: str, given: Any) -> Array:
+    """An array option of all models, from a column or one number."""
+    if isinstance(given, Scales):
+        return given.of_rows[:, None]
+    return (
+        np.full((1, 1), given)
+        if _is_number(given, table)
+        else table.numbers(option, given)[:, None]
+    )
 
 
 def _is_number(given: Any, table: Table) -> bool:
     """An integer names a column in a frame that numbers any of them."""
     if isinstance(given, int | np.integer):
-        return all(isinstance(name, str) for name in table.frame.columns)
+        return all(isinstance(name, str) for name in table.names)
     return isinstance(given, float | np.floating)
 
 

@@ -155,7 +155,7 @@ def test_keys_keep_their_dtype_and_a_missing_one_is_its_own_group(convert, keys)
     assert board["k"].is_null().to_list() == [False, False, True]
     options = {"truth": "y", "predictions": "p", "series": "k", "time": "p"}
     history = convert(pd.DataFrame({"k": pd.concat([keys] * 2), "p": range(10), "y": range(10)}))
-    mase = columns_of(evaluate(frame, "mase", **options, train=history))["mase"]
+    mase = columns_of(evaluate(frame, "mase", **options, train=history, in_sample=True))["mase"]
     assert mase == pytest.approx([(4 / 5 + 4.5 / (8 / 3) + 9 / (8 / 3)) / 3])
 
 
@@ -170,7 +170,7 @@ def test_a_missing_value_spoils_its_group_unless_omitted(convert):
     options = {"truth": "y", "predictions": "p", "series": "id", "by": "g"}
     assert np.isnan(columns_of(evaluate(frame, "mae", **options))["mae"]).all()
     found = columns_of(evaluate(frame, ["mae", "count"], **options, nan_policy="omit"))
-    np.testing.assert_equal([found["mae"], found["count"]], [[2, np.nan], [1, 0]])
+    np.testing.assert_equal([found["mae"], found["count"]], [[2, np.nan], [2, 0]])
 
 
 @pytest.mark.parametrize("option", ["mask", "weights"])
@@ -333,8 +333,10 @@ def test_bad_options_are_named(panel, metric, options, message):
 
 def test_bad_frames_are_named(panel):
     test, train = panel
-    with pytest.raises(TypeError, match=r"frame.collect\(\)"):
-        evaluate(pl.DataFrame(test).lazy(), "mae", **COLUMNS)
+    with pytest.raises(ValueError, match=r"level of the index, so pass frame.reset_index\(\)"):
+        evaluate(test.set_index(["id", "ds"]), "mae", **SERIES)
+    with pytest.raises(TypeError, match=r"did you mean cutoff\? .* baseline, block_size, by,"):
+        evaluate(test, "mae", **SERIES, cutoffs="ds")
     with pytest.raises(TypeError, match="frame is a dict"):
         evaluate(dict(test), "mae", **COLUMNS)
     with pytest.raises(ValueError, match="no rows"):

@@ -1,98 +1,135 @@
 """The scores of a long frame's groups: of their rows, or the mean of their series' own."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from .._analysis.intervals import bootstrap
-from .._analysis.ranges import range_of
-from .._plan.calls import evaluate
-from .._plan.request import read_request
+from .._plan.definition import BUILT_IN
 from .._typing import Array, Arrays
 from .calls import Call
-from .models import Stack
-
-
-class Cells(NamedTuple):
-    """A cell is the rows of one series within one group."""
-
-    ids: Array  # The cell of each row.
-    groups: Array  # The group of each cell.
-    weights: Array | None
+from .panel import Panel
+from .results import Inputs, Results, owner, paired, results
 
 
 @dataclass(frozen=True)
 class Board:
-    """Each score has a shape of (1, groups, models), or 3 to start with for its two limits."""
+    """Scores columns of shape (rows, models), and gives results of shape (groups, models)."""
 
-    y_true: Array  # (rows, 1), as is every other array of the rows.
-    num_groups: int
-    cells: Cells
-    by_series: bool  # Otherwise a cell is a whole group.
+    panel: Panel
+    weights: Array | None  # Of each cell, in the average.
     interval: Mapping[str, Any]  # The options of `bootstrap`, if there are to be limits.
+    clusters: Array | None  # Of each row, if more than one row or cell is drawn at a time.
 
-    def scores(self, stack: Stack, call: Call) -> Arrays:
-        """`call` holds arrays in place of their columns' names, and a scale in place of history."""
-        metrics, arrays = call.metrics, call.arrays
-        y_true = np.broadcast_to(self.y_true, stack.y_pred.shape[:2])
-        bound = {label: x.bound() for label, x in metrics.items()}
-        options = arrays | stack.options | _grouping(self.cells.ids, len(self.cells.groups))
-        options |= {"time_axis": 0} if call.is_scaled else {}
-        if not self.by_series:
-            return self._pooled(y_true, stack.y_pred, bound, options)
-        own = evaluate(y_true, stack.y_pred, bound, axis=0, **options)
-        request, _ = read_request(bound, stack.options)
-        omits = {label: x.options.get("nan_policy") == "omit" for label, x in metrics.items()}
-        masks = {each: self._is_scored(stack, arrays, each) for each in set(omits.values())}
-        found = {}
-        for label, scores in own.items():
-            scores = np.reshape(scores, (len(self.cells.groups), -1))
-            found[label] = mean = self._mean(scores, masks[omits[label]])
-            mean[1:] = np.clip(mean[1:], *range_of(request, label))
+    def results(self, call: Call, sides: Sequence[Inputs]) -> Results:
+        """The results of the first of `sides`, with skills against the second, if there is one."""
+        counts = [n for n, x in call.metrics.items() if x.definition is BUILT_IN["count"]]
+        pooled = counts if self.panel.series else [*call.metrics]
+        averaged = call.of(label for label in call.metrics if label not in pooled)
+        sides = [self._with_usable_scale(call, side) for side in sides] if call.is_scaled else sides
+        found = self._pooled(call.of(pooled), sides) if pooled else {}
+        found |= self._averaged(averaged, sides) if averaged.metrics else {}
+        return {
+            label: {end: np.reshape(x, (self._count, -1)) for end, x in parts.items()}
+            for label, parts in found.items()
+        }
+
+    @property
+    def _count(self) -> int:
+        """How many groups there are."""
+        return len(self.panel.groups.rows)
+
+    def _pooled(self, call: Call, sides: Sequence[Inputs]) -> Results:
+        panel = self.panel
+        ids = panel.groups.ids[panel.ids] if self._count > 1 else None
+        clusters = panel.ids if panel.series and self.clusters is None else self.clusters
+        sides = [_grouped(side, ids, self._count) for side in sides]
+        return results(call, sides[0], self._interval(clusters), paired(call, sides))
+
+    def _averaged(self, call: Call, sides: Sequence[Inputs]) -> Results:
+        self._check_weights(call, sides[0])
+        own = self._of_cells(call, sides[0])
+        pair = [
+            own if side is sides[0] else self._of_cells(call.skilled, side)
+            for side in paired(call, sides)
+        ]
+        clusters = None if self.clusters is None else self.clusters[self.panel.cells.rows]
+        found: Results = {}
+        for label, means in own.items():
+            metric = call.metrics[owner(label, call.metrics)].averaged()
+            skill = []
+            if pair and metric.has_skill:
+                skill = [pair[0][label], pair[0][label]._replace(y_pred=pair[1][label].y_pred)]
+            mean = call._replace(metrics={label: metric})
+            found |= results(mean, means, self._interval(clusters), skill)
         return found
 
-    def _pooled(self, y_true: Array, y_pred: Array, metrics: Any, options: Arrays) -> Arrays:
-        if self.interval:
-            limits = bootstrap(y_true, y_pred, metrics, axis=0, **self.interval, **options)
-            found = {label: [x.estimate, x.low, x.high] for label, x in limits.items()}
-        else:
-            scores = evaluate(y_true, y_pred, metrics, axis=0, **options)
-            found = {label: [score] for label, score in scores.items()}
-        shape = -1, self.num_groups, y_pred.shape[1]
-        return {label: np.reshape(parts, shape) for label, parts in found.items()}
-
-    def _mean(self, scores: Array, mask: Array) -> Array:
-        """Over each group's series, which are also the samples of an interval."""
-        groups, weights = self.cells.groups, self.cells.weights
-        mask = np.broadcast_to(mask, scores.shape)
+    def _of_cells(self, call: Call, side: Inputs) -> dict[str, Inputs]:
+        """For each score, the inputs whose mean is that of each group's cells."""
+        ids, groups = self.panel.ids, self.panel.groups.ids
+        shape = len(groups), side.y_true.shape[1]
+        mask = _any_in(ids, len(groups), side.is_scored(call.omits_nan))
         # A group with nothing to score has the score of nothing, as do all of its series.
-        is_empty = ~_any_in(groups, self.num_groups, mask)
-        options = {"mask": mask | is_empty[groups], "sample_weight": weights}
-        options |= _grouping(groups, self.num_groups)
-        # The mean of anything is its bias from zero.
-        return self._pooled(np.zeros_like(scores), scores, ["bias"], options)["bias"]
+        arrays = {"mask": mask | ~_any_in(groups, self._count, mask)[groups]}
+        arrays |= {} if self.weights is None else {"sample_weight": self.weights}
+        found = {}
+        for label, x in _grouped(side, ids, len(groups)).scores(call.metrics).items():
+            means = Inputs(np.zeros(shape, x.dtype), x.reshape(shape), arrays, {})
+            found[label] = _grouped(means, groups, self._count)
+        return found
 
-    def _is_scored(self, stack: Stack, arrays: Arrays, omits_nan: bool) -> Array:
-        """Whether each cell has a row to score, for each model."""
-        tests = [arrays["weights"] != 0] if "weights" in arrays else []
-        if "mask" in arrays:
-            tests += [arrays["mask"] != 0, ~np.isnan(arrays["mask"])]
-        if omits_nan:
-            values = [self.y_true, *(x for n, x in arrays.items() if n not in ("weights", "mask"))]
-            tests += [~np.isnan(x) for x in values]
-            tests += [~np.isnan(stack.y_pred.max(-1) if stack.levels else stack.y_pred)]
-        if not tests:
-            return np.True_
-        return _any_in(self.cells.ids, len(self.cells.groups), reduce(np.logical_and, tests))
+    def _interval(self, clusters: Array | None) -> dict[str, Any]:
+        return {**self.interval, "cluster_ids": clusters} if self.interval else {}
+
+    def _with_usable_scale(self, call: Call, side: Inputs) -> Inputs:
+        """Refuses or omits a scale of zero, which would make a whole group's score infinite."""
+        if not (is_flat := side.arrays["scale"] == 0).any():
+            return side
+        if call.omits_nan:
+            scale = np.where(is_flat, np.nan, side.arrays["scale"])
+            return side._replace(arrays=side.arrays | {"scale": scale})
+        ids = self.panel.ids
+        counts = True if self.weights is None else self.weights[ids] != 0
+        if (rows := (is_flat & side.is_scored(False)).any(axis=1) & counts).any():
+            raise ValueError(
+                f"{self.panel.cells.name(ids[rows.argmax()])} has a scale of 0 for "
+                f"{', '.join(call.metrics)}, as a history that never changes does; drop it, or "
+                "pass nan_policy='omit' to leave out every such series"
+            )
+        return side
+
+    def _check_weights(self, call: Call, side: Inputs) -> None:
+        """Refuse weights that differ only between the series of a group, as they would cancel."""
+        are_totals = all(x.definition is BUILT_IN["sse"] for x in call.metrics.values())
+        if are_totals or len(side.arrays.get("weights", ())) < 2:
+            return
+        for column in side.arrays["weights"].T:
+            values, cells = column[column > 0], self.panel.ids[column > 0]
+            if not _varies(values, cells) and _varies(values, self.panel.groups.ids[cells]):
+                raise ValueError(
+                    "weights is constant within each series, which is scored alone, so it would "
+                    "cancel; to weight the average of the series, pass it as series_weight, or to "
+                    "pool the rows, leave out series"
+                )
+
+
+def _varies(values: Array, ids: Array) -> bool:
+    """Whether any two `values` with the same id differ."""
+    last = np.empty(ids.max(initial=0) + 1, values.dtype)
+    last[ids] = values
+    return bool((last[ids] != values).any())
 
 
 def _any_in(ids: Array, count: int, flags: Array) -> Array:
     """For each of `count` ids and each column of `flags`, whether any of its rows is true."""
+    if np.all(flags):
+        return np.ones((count, 1), bool)
+    flags = np.broadcast_to(flags, (len(ids), flags.shape[1]))
     return np.stack([np.bincount(ids[column], minlength=count) > 0 for column in flags.T], axis=1)
 
 
-def _grouping(ids: Array, count: int) -> Arrays:
-    return {"group_ids": ids, "num_groups": count} if count > 1 else {}
+def _grouped(inputs: Inputs, ids: Array, count: int) -> Inputs:
+    arrays: Arrays = inputs.arrays | ({"group_ids": ids} if count > 1 else {})
+    options = inputs.options | {"axis": 0} | ({"num_groups": count} if count > 1 else {})
+    return inputs._replace(arrays=arrays, options=options)

@@ -1,56 +1,119 @@
 """Sorting a request's metrics by the arrays they read, as each set of those is laid out alone."""
 
-from collections.abc import Iterable, Mapping
+import difflib
+import inspect
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 from .._analysis.ranges import range_of
-from .._formula import inner
+from .._formula import graph, inner, statistics
 from .._formula.symbolic import Symbol
-from .._plan.definition import BUILT_IN, Definition
+from .._inputs.options import shown
+from .._plan.definition import BUILT_IN, Definition, definition_of
 from .._plan.request import Item, Metrics, functions_of, read_request
 from .._plan.spelling import BUILT_IN_FUNCTIONS
 
+DISTRIBUTION = ("member_axis", "quantile_axis", "quantiles")  # The options of an inner axis.
+OF_ORDER = (*statistics.OF_ORDER, "histogram")  # The operations of quantiles and ranks.
+
 
 class Metric(NamedTuple):
-    definition: Definition
+    """A metric's function, with those of its options that are not arrays."""
+
     function: Any
-    options: dict[str, Any]  # Those that are not arrays.
+    options: dict[str, Any]
+    mean_of: "Metric | None" = None  # The metric whose scores this one averages, if it does.
+
+    @property
+    def definition(self) -> Definition:
+        return definition_of(self.function)
 
     @property
     def needs(self) -> str | None:
         """The kind of distribution that it scores, if it takes no point: "member" or "quantile"."""
         if "quantiles" in (own := self.definition.own_options):
             return None if "quantile" in own else "quantile"
-        score = self.definition.configure(self.options)[1].score
-        return "member" if isinstance(score, Symbol) and inner.summaries([score.node]) else None
+        return "member" if inner.summaries(self.formulas()) else None
 
     @property
-    def is_best_at_zero(self) -> bool:
-        """A custom loss is taken to be. A likelihood has no least value."""
-        definition, name = self.definition, self.definition.name
-        if definition.greater_is_better is not False:
-            return False
-        if definition is not BUILT_IN.get(name):
-            return True
-        return range_of((Item(name, definition, (), (), ""),), name)[0] == 0
+    def range(self) -> tuple[float, float]:
+        """The least and the greatest score."""
+        definition = (self.mean_of or self).definition
+        return range_of((Item(definition.name, definition, (), (), ""),), definition.name)
+
+    @property
+    def has_skill(self) -> bool:
+        """Whether it is an error that is best at 0. A custom loss is taken to be."""
+        definition = (self.mean_of or self).definition
+        is_custom = definition is not BUILT_IN.get(definition.name)
+        return definition.greater_is_better is False and (is_custom or self.range[0] == 0)
+
+    def formulas(self, **options: Any) -> list[graph.Node]:
+        """The expression of each score that it gives, with these further `options`."""
+        score = self.definition.configure(self.options | options)[1].score
+        return [x.node for x in ([score] if isinstance(score, Symbol) else score.values())]
+
+    def uses(self, operations: Collection[str], options: Mapping[str, Any]) -> bool:
+        """Whether its formula has any of these `operations`, under a call's `options`."""
+        own = {name: options[name] for name in DISTRIBUTION if name in options}
+        return any(node.op in operations for node in graph.walk(self.formulas(**own)))
+
+    def averaged(self, **options: Any) -> "Metric":
+        """The mean of this metric's scores, given as predictions of zero: their bias."""
+        return Metric(function_named("bias"), options, self.mean_of or self)
 
     def bound(self) -> Any:
         return partial(self.function, **self.options)
 
 
 class Call(NamedTuple):
+    """Metrics that read the same arrays in the same way."""
+
     metrics: dict[str, Metric]
     arrays: dict[str, Any]  # As they were given: labelled arrays, or names of columns.
     is_scaled: bool  # Whether its metrics score each series against its history.
     average_over: Any
+    omits_nan: bool
+
+    @property
+    def skilled(self) -> "Call":
+        """The same call with only the metrics that have a skill."""
+        return self.of(label for label, metric in self.metrics.items() if metric.has_skill)
+
+    def of(self, labels: Iterable[str]) -> "Call":
+        """The same call with only some of its metrics."""
+        return self._replace(metrics={label: self.metrics[label] for label in labels})
+
+
+def check_options(
+    metrics: Metrics,
+    options: Mapping[str, Any],
+    caller: Callable[..., Any],
+    instead: Mapping[str, str],
+) -> None:
+    """Refuse an option that neither `caller` nor a metric takes, or that `instead` replaces."""
+    _refuse(options, instead)
+    known = {n for n, p in inspect.signature(caller).parameters.items() if p.kind is p.KEYWORD_ONLY}
+    for each in functions_of(metrics):
+        known |= {*each.own_options, *each.shared_options}
+        if not each.takes("axis"):  # It is refused, or else its scores are averaged as `bias` is.
+            known |= {*BUILT_IN["bias"].shared_options}
+    known -= {*instead}
+    if unknown := [name for name in options if name not in known]:
+        guess = "".join(
+            f"did you mean {x}? " for x in difflib.get_close_matches(unknown[0], known, 1)
+        )
+        raise TypeError(
+            f"{shown(unknown[0])} is not an option of {caller.__module__}.evaluate or of these "
+            f"metrics; {guess}{'The' if guess else 'the'} options are {', '.join(sorted(known))}"
+        )
 
 
 def read_calls(
     metrics: Metrics, options: Mapping[str, Any], instead: Mapping[str, str]
 ) -> tuple[list[Call], list[str]]:
     """The calls, and the labels in order. `instead` gives advice on options that are refused."""
-    _refuse(options, instead)
     request, arrays = read_request(metrics, options)
     functions = functions_of(metrics)
     calls: dict[Any, Call] = {}
@@ -58,20 +121,22 @@ def read_calls(
         if not definition.takes("axis"):
             raise TypeError(
                 f"{label} is not scored along named dimensions or columns; pass arrays to "
-                "xpmetrics.evaluate"
+                "xpmetrics.evaluate, or for vectors, component_dim to xpmetrics.xarray.evaluate"
             )
         plain, own = dict(settings), {name: arrays[f"{label}/{name}"] for name in own_arrays}
         _refuse(plain | own, instead)
         if twice := own.keys() & arrays.keys():
             raise TypeError(f"{min(twice)} is given for all metrics and for {label}; give it once")
-        traits = definition.takes("y_train"), plain.pop("average_over", None)
+        omits_nan = plain.get("nan_policy") == "omit"
+        traits = definition.takes("y_train"), plain.pop("average_over", None), omits_nan
         call = calls.setdefault((*traits, label if own else None), Call({}, own, *traits))
-        call.metrics[label] = Metric(definition, _function(functions[definition]), plain)
+        call.metrics[label] = Metric(function_named(functions[definition]), plain)
         call.arrays.update({name: x for name, x in arrays.items() if definition.takes(name)})
     return [*calls.values()], [item.label for item in request]
 
 
-def _function(metric: Any) -> Any:
+def function_named(metric: Any) -> Any:
+    """The function of a metric, given it or its name."""
     if not isinstance(metric, str):
         return metric
     return next(function for function in BUILT_IN_FUNCTIONS if function.__name__ == metric)

@@ -1,5 +1,6 @@
 """Reading a data frame's columns as NumPy arrays."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,33 +13,49 @@ from .._typing import Array
 
 
 class Table:
-    """A frame, and the name of the argument that it was given as."""
+    """A frame, and the name of the argument that it was given as.
 
-    def __init__(self, name: str, frame: Any) -> None:
-        wrapped = nw.from_native(frame, pass_through=True)
-        if isinstance(wrapped, nw.LazyFrame):
-            raise TypeError(f"{name} is lazy; bring it into memory first, as with {name}.collect()")
-        if not isinstance(wrapped, nw.DataFrame):
+    A lazy frame is collected, in the columns `wanted` alone.
+    """
+
+    def __init__(self, name: str, frame: Any, wanted: Sequence[Any]) -> None:
+        # Narwhals is handing Dask's frames over to a further package.
+        is_dask = hasattr(frame, "dask") and hasattr(frame, "columns")
+        wrapped: Any = None if is_dask else nw.from_native(frame, pass_through=True)
+        if not (is_dask or isinstance(wrapped, nw.DataFrame | nw.LazyFrame)):
             raise TypeError(
-                f"{name} is a {type(frame).__name__}; pass a pandas or polars DataFrame, or an "
-                "Arrow table"
+                f"{name} is a {type(frame).__name__}; pass a frame of pandas, polars, DuckDB or "
+                "Dask, or an Arrow table"
             )
-        self.name, self.frame, self.length = name, wrapped, len(wrapped)
+        lazy = wrapped if isinstance(wrapped, nw.LazyFrame) else None
+        names = (frame if is_dask else wrapped).columns if lazy is None else lazy.collect_schema()
+        self.name, self.names = name, [*names]
+        wanted = [x for x in wanted if isinstance(x, str | int | np.integer)]
+        named = [x for x in self.names if x in wanted] or self.names[:1]
+        if is_dask:
+            wrapped = nw.from_native(frame[named].compute())
+        self.frame: Any = wrapped if lazy is None else lazy.select(named).collect()
+        self.length = len(self.frame)
 
     def column(self, option: str, name: Any) -> Any:
         """The column that `option` names."""
         if not isinstance(name, str | int | np.integer):
             raise TypeError(f"{option} must name a column, got a {type(name).__name__}")
-        if name not in self.frame.columns:
+        if name not in self.names:
+            index = nw.maybe_get_index(self.frame)
             raise ValueError(
-                f"{option} names the column {shown(name)}, which {self.name} lacks; its columns "
-                f"are {shown(', '.join(map(str, self.frame.columns)), str)}"
+                f"{option} names the column {shown(name)}, which {self.name} lacks; "
+                + (
+                    f"it is a level of the index, so pass {self.name}.reset_index()"
+                    if index is not None and name in index.names
+                    else f"its columns are {shown(', '.join(map(str, self.names)), str)}"
+                )
             )
-        column = self.frame.get_column(name)  # type: ignore[arg-type]
+        column = self.frame.get_column(name)
         dtype = _own_dtype(column)
         if isinstance(dtype, np.dtype) and not dtype.isnative:  # pandas cannot sort or hash these.
             return _cast(column, dtype.newbyteorder("="))
-        return column
+        return _without_views(column) if "string_view" in str(dtype) else column
 
     def key(self, option: str, name: Any) -> Any:
         """A column whose values are compared and sorted."""
@@ -93,6 +110,22 @@ def decoded(column: Any) -> Any:
     if column.implementation.is_pyarrow():
         return _cast(column, dtype.value_type)
     return _cast(column, type(dtype)(dtype.pyarrow_dtype.value_type))  # Arrow's, within pandas.
+
+
+def _without_views(column: Any) -> Any:
+    """Arrow can neither take from nor sort the string views that polars gives it."""
+    pa = sys.modules["pyarrow"]
+    dtype = _own_dtype(column)
+    own, text = getattr(dtype, "pyarrow_dtype", dtype), pa.large_string()
+    if pa.types.is_dictionary(own):
+        text = pa.dictionary(pa.int32(), text, own.ordered)
+    elif not pa.types.is_string_view(own):
+        return column
+    if own is dtype:
+        return _cast(column, text)
+    native = column.to_native()  # pandas cannot cast them either.
+    cast = type(native)(pa.array(native.array).cast(text), native.index, type(dtype)(text))
+    return nw.from_native(cast, series_only=True).alias(column.name)
 
 
 def _own_dtype(column: Any) -> Any:

@@ -1,16 +1,14 @@
 """Laying out DataArrays along one order of dimensions, by views alone."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from .._inputs.containers import xarray_labels
-from .._inputs.labels import difference
 from .._inputs.options import shown
 from .._typing import Array, Arrays, Axes
+from .coordinates import as_starts
 
 
 def as_field(name: str, value: Any) -> Any:
@@ -25,43 +23,6 @@ def as_field(name: str, value: Any) -> Any:
     )
 
 
-def check_coordinates(fields: Mapping[str, Any], time_dim: Hashable) -> None:
-    """Refuse fields that differ along a dimension which they share. A history has its own times."""
-    labels = {n: {x.dimension: x for x in xarray_labels(f).values()} for n, f in fields.items()}
-    for first, second in combinations(fields, 2):
-        for dim in labels[first]:
-            if dim not in labels[second] or (dim == time_dim and "y_train" in (first, second)):
-                continue
-            lengths = fields[first].sizes[dim], fields[second].sizes[dim]
-            found = difference(labels[first][dim], labels[second][dim])
-            if lengths[0] != lengths[1]:
-                found = "{} values against {}".format(*lengths)
-            if found:
-                ours, theirs = labels[first][dim].values, labels[second][dim].values
-                raise ValueError(
-                    f"{first} and {second} differ in their coordinates along {shown(dim)} "
-                    f"({found}); {_to_align(first, ours, second, theirs, shown(dim))}"
-                )
-
-
-def _to_align(first: str, ours: Any, second: str, theirs: Any, dim: str) -> str:
-    if ours is None or theirs is None:
-        return "select the same points from both"
-    for name, index, other, wanted in (
-        (second, theirs, first, ours),
-        (first, ours, second, theirs),
-    ):
-        if index.is_unique and wanted.isin(index).all():
-            return f"take {name}.sel({{{dim}: {other}[{dim}]}})"
-    advice = "select the same labels from both"
-    if len(ours) == len(theirs):
-        advice += (
-            f"; or, if they are the same points, take {second}.assign_coords({{{dim}: "
-            f"{first}[{dim}]}})"
-        )
-    return advice
-
-
 class Grid(NamedTuple):
     """The dimensions of the elements that are scored, in the order of their axes."""
 
@@ -73,10 +34,13 @@ class Grid(NamedTuple):
         sizes = {dim: n for dim, n in y_pred.sizes.items() if dim not in inner}
         extra = [dim for dim in y_true.dims if dim not in sizes]
         if extra and not set(sizes) <= set(y_true.dims):  # Usually one dimension under two names.
+            own = [dim for dim in sizes if dim not in y_true.dims]
+            added = ", ".join(f"{shown(dim)}: y_true[{shown(dim)}].values" for dim in extra)
             raise ValueError(
                 f"y_true has dimensions {y_true.dims} and y_pred has {y_pred.dims}, so each has "
-                "one that the other lacks; rename them alike, or if every pair is to be scored, "
-                "take y_pred.broadcast_like(y_true)"
+                f"one that the other lacks; {as_starts(y_pred, own)}rename them alike, or if "
+                f"y_pred forecasts the same all along {shown(extra[0])}, take "
+                f"y_pred.expand_dims({{{added}}})"
             )
         return cls(dict(y_true.sizes) if extra else sizes)
 

@@ -1,8 +1,6 @@
-"""Numbering the keys of a long frame, and putting each key's rows in order of time."""
+"""Numbering the keys of a long frame."""
 
 from collections.abc import Sequence
-from datetime import datetime
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -35,7 +33,7 @@ class Keys(NamedTuple):
         starts = bounds[:-1]
         codes, count = np.zeros(len(starts), np.intp), min(length, 1)
         for column in telling:
-            own, values = _numbered(column[starts] if len(starts) < length else column)
+            own, values = numbered(column[starts] if len(starts) < length else column)
             codes, count = (own, values) if count == 1 else _ranks(codes * values + own)
         rows = np.empty(count, np.intp)
         rows[codes] = starts
@@ -70,18 +68,19 @@ def _values(keys: Keys) -> list[Any]:
     for column in keys.columns:
         column = column[keys.rows]
         lists.append(column.to_list())
-        for row in np.flatnonzero(_is_missing(column)):
+        for row in np.flatnonzero(gaps_in(column)):
             lists[-1][row] = None
     if len(lists) == 1:
         return lists[0]
     return [*zip(*lists, strict=True)] if lists else [()] * len(keys.rows)
 
 
-def _is_missing(column: Any) -> Array:
+def gaps_in(column: Any) -> Array:
+    """Whether each value is missing, as a null or as NaN."""
     return np.isnan(column.to_numpy()) if column.dtype.is_float() else column.is_null().to_numpy()
 
 
-def _is_plain(column: Any) -> bool:
+def is_plain(column: Any) -> bool:
     """Whether NumPy holds its values as they are, and in their order."""
     dtype = column.dtype
     return bool(dtype.is_integer() or dtype.is_float() or dtype in (nw.Datetime, nw.Duration))
@@ -92,23 +91,23 @@ def _ranks(values: Array) -> tuple[Array, int]:
     return codes, len(distinct)
 
 
-def _numbered(column: Any) -> tuple[Array, int]:
+def numbered(column: Any) -> tuple[Array, int]:
     """Each value's place among the distinct ones, and how many those are."""
     if column.implementation.is_pandas():  # Several times faster than by way of Narwhals.
         codes, distinct = column.to_native().factorize(sort=True)
         is_missing = codes < 0
         codes[is_missing] = len(distinct)
         return codes, len(distinct) + int(is_missing.any())
-    if (is_missing := _is_missing(column)).any():
+    if (is_missing := gaps_in(column)).any():
         known = np.flatnonzero(~is_missing)
-        own, count = _numbered(column[known]) if len(known) else (known, 0)
+        own, count = numbered(column[known]) if len(known) else (known, 0)
         codes = np.full(len(column), count)
         codes[known] = own
         return codes, count + 1
     if column.implementation.is_pyarrow():
         column = decoded(column)  # Arrow sorts no dictionaries.
     distinct = column.unique()
-    if _is_plain(column):
+    if is_plain(column):
         values = np.unique(distinct.to_numpy())  # Zeros of both signs are one key.
         return np.searchsorted(values, column.to_numpy()), len(values)
     count = len(distinct)
@@ -116,61 +115,3 @@ def _numbered(column: Any) -> tuple[Array, int]:
         return column.rank("dense").to_numpy().astype(np.intp) - 1, count
     codes = column.replace_strict(distinct.sort().to_list(), range(count), return_dtype=nw.Int64)
     return codes.to_numpy(), count
-
-
-class Timelines(NamedTuple):
-    """Where each key's rows lie, once the rows are taken in `order`."""
-
-    order: Array | slice
-    starts: Array
-    lengths: Array
-
-    @classmethod
-    def of(cls, keys: Keys, time: Any, table: str, advice: str) -> "Timelines":
-        """Refuses missing times, and repeated ones with this `advice`."""
-        if _is_missing(time).any():
-            raise ValueError(f"{table} has missing times in {shown(time.name)}; drop those rows")
-        _check_sortable(time := decoded(time), table)
-        if len(keys.codes) == len(keys.rows) and _rises_in_runs(time, keys.bounds):
-            runs = np.argsort(keys.codes)
-            return cls(slice(None), keys.bounds[runs], np.diff(keys.bounds)[runs])
-        ids, (steps, count) = keys.ids, _numbered(time)
-        places = ids * count + steps
-        order = np.argsort(places)
-        if len(repeats := np.flatnonzero(np.diff(places[order]) == 0)):
-            row = int(order[repeats[0]])
-            raise ValueError(
-                f"{table} has repeated times: {keys.name(ids[row])} has {time.name}="
-                f"{shown(time[row : row + 1].to_list()[0], str)} more than once; {advice}"
-            )
-        lengths = np.bincount(ids)
-        return cls(order, np.cumsum(lengths) - lengths, lengths)
-
-
-def _rises_in_runs(time: Any, bounds: Array) -> bool:
-    if len(time) < 2:
-        return True
-    values = time.to_numpy() if _is_plain(time) or time.dtype == nw.Date else _numbered(time)[0]
-    falls = values[1:] <= values[:-1]
-    falls[bounds[1:-1] - 1] = False
-    return not falls.any()
-
-
-def _check_sortable(time: Any, table: str) -> None:
-    """Text is sorted by its letters, which puts "10" before "9" and "Feb" before "Jan"."""
-    if time.dtype != nw.String:
-        return
-    labels = time[Keys.of([time], len(time)).rows].to_list()
-    if not any(isinstance(label, str) for label in labels):
-        return
-    try:
-        # NumPy reads a bare year or month, and Python a time zone.
-        read: Any = datetime.fromisoformat if any(":" in x for x in labels) else np.datetime64
-        rises = all(first < second for first, second in pairwise(map(read, labels)))
-    except (TypeError, ValueError):
-        rises = False
-    if not rises:
-        raise TypeError(
-            f"{table} has times as text that does not sort in order of time, such as "
-            f"{shown(labels[-1])}; convert {shown(time.name)} to dates or numbers"
-        )

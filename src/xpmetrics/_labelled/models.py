@@ -20,6 +20,12 @@ class Stack(NamedTuple):
     def options(self) -> dict[str, Any]:
         return {"quantile_axis": -1, "quantiles": self.levels} if self.levels else {}
 
+    def repeated(self, name: Hashable, count: int) -> "Stack":
+        """One of the models `count` times, to stand beside each of another stack."""
+        own = self.y_pred[:, self.names.index(name), None]
+        shape = len(own), count, *own.shape[2:]
+        return Stack([name] * count, np.broadcast_to(own, shape), self.levels)
+
 
 def read_models(predictions: Any) -> dict[Hashable, Any]:
     """Each model's column, or its mapping from quantile level to column."""
@@ -34,6 +40,14 @@ def read_models(predictions: Any) -> dict[Hashable, Any]:
     if not models:
         raise ValueError("predictions is empty; name at least one column")
     return models
+
+
+def columns_in(given: Any) -> list[Any]:
+    """The columns that an argument names, at any depth of its lists and mappings."""
+    if not isinstance(given, Mapping | list | tuple):
+        return [given]
+    items = given.values() if isinstance(given, Mapping) else given
+    return [name for item in items for name in columns_in(item)]
 
 
 def stacks(table: Table, models: Mapping[Hashable, Any]) -> list[Stack]:

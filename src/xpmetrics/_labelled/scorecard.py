@@ -1,33 +1,26 @@
 """The scores of one pair of DataArrays, with their coordinates."""
 
-import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import xarray as xr
 
-from .._inputs.families.ranks import Ranks
+from .._inputs.meanings import VALID_TIME, check_units
 from .._inputs.options import shown
-from .._plan.calls import evaluate
-from .._typing import Axes
-from . import selection
-from .calls import Call, listed
-from .dimensions import Grid, as_field, check_coordinates
-from .selection import Groups
+from .._inputs.unreadable import check_decoded
+from .calls import Call
+from .coordinates import check_coordinates, check_names, shared_coordinates
+from .dimensions import Grid, as_field
+from .layout import RANK, Layout
+from .lookups import Field
+from .regions import Regions
+from .results import Results, named
+from .selection import Groups, key_named
+from .valid_times import ValidTimes
 
-_RANK = "rank"  # The last axis of a rank histogram.
-
-
-def check_names(added: Sequence[Hashable], existing: Any) -> None:
-    taken = {*existing.variables, *existing.dims}
-    for name in added:
-        if name in taken:
-            raise ValueError(
-                f"the result would have two things named {shown(name)}; rename the coordinate or "
-                "dimension of that name, or relabel the metric in a dict"
-            )
-        taken.add(name)
+_LEAST_CUT = 2**18  # Elements of a copy below which it is not worth making it a piece at a time.
+_MOST_CUTS = 64
 
 
 @dataclass(frozen=True)
@@ -36,158 +29,107 @@ class Scorecard:
 
     calls: list[Call]
     labels: list[str]
-    keep: list[Hashable] | None  # None where no choice was made.
-    keys: list[Any]
-    regions: Mapping[Hashable, Any] | None
-    inner: list[Hashable]  # The dimension of members or quantiles, if there is one.
-    distribution: dict[str, Any]  # The options that go with it.
-    time_dim: Hashable
+    layout: Layout
+    by: list[Any]
+    regions: Regions | None
+    baseline: Any
+    names_valid_time: bool
 
     def of(self, y_true: Any, y_pred: Any, variable: Hashable) -> xr.Dataset:
-        def field(name: str, value: Any) -> Any:
+        """The scores of two DataArrays. Options that are Datasets give their `variable`."""
+        layout, regions = self.layout, self.regions
+        for dim in layout.inner + layout.components:
+            if dim not in y_pred.dims:
+                raise ValueError(f"y_pred lacks the dimension {shown(dim)}; score it alone")
+        omits = all(call.omits_nan for call in self.calls)
+        times = ValidTimes.of(y_true, y_pred, omits, self.names_valid_time)
+
+        def field(name: str, value: Any) -> Field:
             if isinstance(value, xr.Dataset) and variable is not None:
                 if variable not in value.data_vars:
                     raise ValueError(f"{name} has no variable {shown(variable)}; add it")
                 value = value[variable]
-            return as_field(name, value)
+            check_decoded(name, value := as_field(name, value))
+            return Field(value) if name in ("y_pred", "y_train") else times.field(name, value)
 
-        if self.inner and self.inner[0] not in y_pred.dims:
-            raise ValueError(f"y_pred lacks the dimension {shown(self.inner[0])}; score it alone")
-        grid = Grid.of(y_true, y_pred, self.inner)
-        kept = [dim for dim in grid.sizes if dim in (self.keep or ())]
-        regions = {
-            f"regions[{name!r}]": None if mask is None else field(f"regions[{name!r}]", mask)
-            for name, mask in (self.regions or {None: None}).items()
+        sides = {"y_true": times.y_true, "y_pred": y_pred, "baseline": self.baseline}
+        shared = {name: field(name, x) for name, x in sides.items() if x is not None}
+        owns = [{name: field(name, x) for name, x in call.arrays.items()} for call in self.calls]
+        masks = {name: field(name, x) for name, x in (regions.masks if regions else {}).items()}
+        keys = [_key(each, times) for each in self.by]
+        free = [("y_train", layout.time_dim), ("baseline", layout.member_dim)]
+        for own in owns:
+            outlines = {name: x.outline for name, x in (shared | own).items()}
+            outlines |= {f"by {key.name!r}": key for key in keys}
+            check_units(outlines)
+            check_coordinates(outlines | {name: x.outline for name, x in masks.items()}, free)
+
+        grid = Grid.of(outlines["y_true"], y_pred, layout.inner)
+        kept = layout.kept(grid)
+        groups = Groups.of(keys, grid, kept)
+        result: xr.Dataset = shared_coordinates(outlines["y_true"], y_pred, kept)
+        added = dict(regions.coords if regions else {}) | (groups.labels if groups else {})
+        own_dims = [*(regions.coords or [regions.dim])] if regions else []
+        check_names([*own_dims, *(key.name for key in keys)], result)
+
+        def scores(call: Call, fields: Mapping[str, Field], cut: Mapping[Hashable, slice]) -> Any:
+            def read(each: Field) -> Any:
+                return each.part(cut).read(y_pred.chunksizes)
+
+            arrays = {name: read(x) for name, x in fields.items()}
+            known = None if times.known is None else read(Field(xr.DataArray(times.known)))
+            within = groups and groups._replace(ids=read(Field(groups.ids)))
+            if not regions:
+                return layout.results(call, arrays, known, within, None)
+            stacks, order = regions.stacks([*map(read, masks.values())])
+            parts = [layout.results(call, arrays, known, within, (regions.dim, x)) for x in stacks]
+            return _joined(parts, regions.dim, order)
+
+        found: Results = {}
+        for call, own in zip(self.calls, owns, strict=True):
+            dim, cuts = _cuts([*(shared | own | masks).values()], kept, y_pred)
+            found |= _joined([scores(call, shared | own, cut) for cut in cuts], dim, slice(None))
+        columns = named(found, self.labels)
+        counts = [x.sizes[RANK] for _, x in columns if RANK in x.dims and RANK not in kept]
+        ranks = {RANK: range(counts[0])} if counts else {}
+        result = result.assign_coords(added)
+        check_names([*ranks, *(name for name, _ in columns)], result)
+        return result.assign_coords(ranks).assign(dict(columns))
+
+
+def _key(by: Any, times: ValidTimes) -> Any:
+    """The DataArray that one item of `by` groups by."""
+    y_true, y_pred, _ = times
+    if VALID_TIME not in y_pred.coords:
+        return key_named(by, y_true, y_pred)
+    key = key_named(by, y_pred, y_true)
+    if isinstance(by, str) and (by in y_pred.coords or by.partition(".")[0] in y_pred.coords):
+        return key
+    is_truths = isinstance(by, str) and set(key.dims) <= set(y_true.dims)
+    return times.field("y_true" if is_truths else "by", key).read({})
+
+
+def _cuts(
+    fields: Sequence[Field], kept: Sequence[Hashable], y_pred: Any
+) -> tuple[Hashable, list[dict[Hashable, slice]]]:
+    """A kept dimension and pieces of it, such as leads, if what is looked up must be copied."""
+    large = [x for x in fields if len(x.sizes) > 1 and x.copied > _LEAST_CUT and not y_pred.chunks]
+    sizes = {dim: n for x in large for dim, n in x.sizes.items() if dim in kept and n > 1}
+    if not sizes:
+        return None, [{}]
+    dim = min(sizes, key=sizes.__getitem__)
+    step = -(-sizes[dim] // _MOST_CUTS)
+    return dim, [{dim: slice(start, start + step)} for start in range(0, sizes[dim], step)]
+
+
+def _joined(parts: Sequence[Any], dim: Hashable, order: Any) -> Any:
+    """Results that hold Variables, concatenated along `dim` and taken in `order`."""
+    if dim is None:
+        return parts[0]
+    return {
+        label: {
+            end: first.concat([x[label][end] for x in parts], dim).isel({dim: order})
+            for end, first in own.items()
         }
-        fields = [{name: field(name, x) for name, x in call.arrays.items()} for call in self.calls]
-        shared = {name: mask for name, mask in regions.items() if mask is not None}
-        shared |= {f"by {key.name!r}": key for key in self.keys}
-        for own in fields:
-            check_coordinates({"y_true": y_true, "y_pred": y_pred} | own | shared, self.time_dim)
-
-        groups = self._groups(grid, kept)
-        result: xr.Dataset = _coordinates(y_true, y_pred, kept)
-        leading = {} if self.regions is None else {"region": [*self.regions]}
-        names = [*leading, *(key.name for key in self.keys), *self.labels]
-        check_names(names + [_RANK] * self._has_ranks, result)
-        sides = {"y_true": (y_true, ()), "y_pred": (y_pred, self.inner)}
-        masks = [x if x is None else grid.thin(name, x) for name, x in regions.items()]
-        scores = {}
-        for call, own in zip(self.calls, fields, strict=True):
-            parts = self._scores(call, grid, kept, sides, own, masks, groups)
-            for label in call.metrics:
-                each = [_variable(part[label], groups, kept) for part in parts]
-                scores[label] = xr.concat(each, "region") if leading else each[0]
-        result = result.assign_coords(leading | (groups.labels if groups else {}))
-        if self._has_ranks:
-            result = result.assign_coords({_RANK: range(y_pred.sizes[self.inner[0]] + 1)})
-        return result.assign({label: scores[label] for label in self.labels})
-
-    @property
-    def _has_ranks(self) -> bool:
-        metrics = (metric for call in self.calls for metric in call.metrics.values())
-        return any(metric.definition.family is Ranks for metric in metrics)
-
-    def _groups(self, grid: Grid, kept: Sequence[Hashable]) -> Groups | None:
-        for key in self.keys:
-            if set(grid.named("by", key.dims)) <= set(kept):
-                raise ValueError(
-                    f"by {shown(key.name)} does not vary along a dimension that is reduced, so it "
-                    "splits nothing; leave it out, or reduce its dimension"
-                )
-        return Groups.of(self.keys) if self.keys else None
-
-    def _scores(
-        self,
-        call: Call,
-        grid: Grid,
-        kept: Sequence[Hashable],
-        sides: Mapping[str, tuple[Any, Sequence[Hashable]]],
-        fields: Mapping[str, Any],
-        regions: Sequence[Any],
-        groups: Groups | None,
-    ) -> list[dict[str, Any]]:
-        """Those of each region. Masks of several at once could be larger than the data."""
-        reduced = [dim for dim in grid.sizes if dim not in kept]
-        averaged = self._averaged(call, grid, reduced)
-        options = self.distribution | {"axis": grid.axes(reduced)}
-        if averaged:
-            options["average_over"] = grid.axes(averaged)
-        arrays = {name: grid.thin(name, x) for name, x in fields.items() if name != "y_train"}
-        whole: Axes = ()
-        if call.is_scaled:
-            time = self._time(call, grid)
-            [options["time_axis"]] = grid.axes([time])
-            averaged += [dim for dim in reduced if dim != time]
-            if "y_train" in fields:
-                _check_history(fields["y_train"], time, groups)
-                sides = {**sides, "y_train": (fields["y_train"], [time])}
-            whole = tuple([axis for axis in grid.axes([time]) if axis and time in reduced])
-        arrays |= grid.full(sides, whole)
-        if groups:
-            options["num_groups"] = math.prod(groups.shape)
-            arrays["group_ids"] = grid.thin("by", groups.ids)
-        within = grid.axes([dim for dim in reduced if dim not in averaged])
-        arrays = selection.with_weights_placed(arrays, within, grid.axes(averaged))
-        metrics = {label: metric.bound() for label, metric in call.metrics.items()}
-        scores = []
-        for region in regions:
-            own = arrays if region is None else selection.in_region(arrays, region)
-            own = selection.with_harmless_weights(own, within, (*grid.sizes.values(),))
-            scores.append(evaluate(metrics=metrics, **own, **options))
-        return scores
-
-    def _averaged(self, call: Call, grid: Grid, reduced: Sequence[Hashable]) -> list[Hashable]:
-        averaged = grid.named("average_over", listed(call.average_over))
-        if kept := [dim for dim in averaged if dim not in reduced]:
-            raise ValueError(f"average_over names {shown(kept[0])}, which is kept; reduce it")
-        centring = [n for n, metric in call.metrics.items() if metric.definition.centres_on_target]
-        is_in_doubt = self.keep is None and not averaged and len(reduced) > 1
-        if centring and is_in_doubt:
-            raise ValueError(
-                f"{', '.join(centring)} of data with dimensions {(*reduced,)} can mean three "
-                f"things; choose dim={reduced[0]!r} for a score at each point, average_over="
-                f"{reduced[1:]} for the mean of those scores, or keep=[] to pool every value"
-            )
-        return averaged
-
-    def _time(self, call: Call, grid: Grid) -> Hashable:
-        if self.time_dim is None and len(grid.sizes) != 1:
-            raise ValueError(
-                f"{', '.join(call.metrics)} needs time_dim; name the one of {(*grid.sizes,)} "
-                "along which each series runs"
-            )
-        return grid.named("time_dim", listed(self.time_dim) or [*grid.sizes])[0]
-
-
-def _check_history(y_train: Any, time: Hashable, groups: Groups | None) -> None:
-    if time not in y_train.dims:
-        raise ValueError(f"y_train lacks the dimension {shown(time)}; rename its time as that")
-    if groups and time in groups.ids.dims:
-        raise ValueError(
-            f"by varies along {shown(time)}, which y_train does not share; pass each series' naive "
-            "error as scale in place of y_train"
-        )
-    index = y_train.indexes.get(time)
-    if index is not None and not (index.is_monotonic_increasing and index.is_unique):
-        raise ValueError(
-            f"y_train's {shown(time)} is out of order or has repeated times; take "
-            f"y_train.drop_duplicates({shown(time)}).sortby({shown(time)})"
-        )
-
-
-def _coordinates(y_true: Any, y_pred: Any, kept: Sequence[Hashable]) -> Any:
-    """Those that lie along the `kept` dimensions alone. Where both have one, the truth's."""
-    truth, forecast = (
-        side.coords.to_dataset().drop_dims(set(side.dims) - set(kept), errors="ignore")
-        for side in (y_true, y_pred)
-    )
-    forecast = forecast.drop_vars([n for n in forecast.coords if n in y_true.coords])
-    return truth.assign_coords(forecast.coords).drop_attrs(deep=False)
-
-
-def _variable(score: Any, groups: Groups | None, kept: Sequence[Hashable]) -> xr.DataArray:
-    dims = [*(groups.labels if groups else ()), *kept]
-    if groups and len(groups.shape) > 1:
-        score = score.reshape(*groups.shape, *score.shape[1:])
-    return xr.DataArray(score, dims=dims + [_RANK] * (score.ndim - len(dims)))
+        for label, own in parts[0].items()
+    }

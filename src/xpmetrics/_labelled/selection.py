@@ -1,4 +1,4 @@
-"""Regions, groups and weights, as the masks, ids and weights that `evaluate` takes."""
+"""Groups, masks and weights, as the arrays that `evaluate` takes."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -9,8 +9,11 @@ import xarray as xr
 
 from .._inputs.gate import read_arrays
 from .._inputs.options import shown
+from .._inputs.repeats import unrepeated
 from .._plan.scoring import NEGLIGIBLE
 from .._typing import Arrays, Axes, Shape
+from .dimensions import Grid
+from .regions import inside
 
 
 class Groups(NamedTuple):
@@ -20,10 +23,17 @@ class Groups(NamedTuple):
     ids: Any  # A DataArray, which is -1 where a key is missing.
 
     @classmethod
-    def of(cls, keys: Sequence[Any]) -> "Groups":
+    def of(cls, keys: Sequence[Any], grid: Grid, kept: Sequence[Hashable]) -> "Groups | None":
+        if not keys:
+            return None
         labels, ids, is_known = {}, xr.Variable((), 0), xr.Variable((), True)
         for key in keys:
-            codes, values = _flat_index(key).factorize(sort=True)
+            if set(grid.named("by", key.dims)) <= set(kept):
+                raise ValueError(
+                    f"by {shown(key.name)} does not vary along a dimension that is reduced, so it "
+                    "splits nothing; leave it out, or reduce its dimension"
+                )
+            codes, values = flat_index(key.variable).factorize(sort=True)
             own = xr.Variable(key.dims, codes.reshape(key.shape))
             ids, is_known = ids * len(values) + own, is_known & (own >= 0)
             labels[key.name] = values.rename(key.name)
@@ -32,14 +42,17 @@ class Groups(NamedTuple):
         return cls(labels, xr.DataArray(ids).where(is_known, -1))
 
     @property
-    def shape(self) -> Shape:
-        return tuple(map(len, self.labels.values()))
+    def sizes(self) -> dict[Hashable, int]:
+        return {name: len(values) for name, values in self.labels.items()}
 
 
-def _flat_index(key: Any) -> Any:
+def flat_index(key: Any) -> Any:
+    """The values of a Variable as a pandas index."""
     if key.ndim == 1 and not isinstance(key.dtype, np.dtype):  # Categories keep their order.
-        return key.variable.to_base_variable().to_index()
+        return key.to_base_variable().to_index()
     values = key.to_numpy().ravel()
+    if values.dtype == object and getattr(next(iter(values), None), "tzinfo", None):
+        return xr.Variable("x", values).to_index().map(lambda date: date)  # As dates with a zone.
     # pandas indexes neither half precision nor another byte order.
     if values.dtype.name == "float16":
         values = values.astype(np.float32)
@@ -48,11 +61,12 @@ def _flat_index(key: Any) -> Any:
     return xr.Variable("x", values).to_index()
 
 
-def _on_local_clock(times: Any) -> Any:
-    """xarray takes no part of a date that has a time zone."""
-    if getattr(times.dtype, "tz", None) is None or times.ndim != 1:
+def on_local_clock(times: Any) -> Any:
+    """Dates without their time zone, since xarray takes no part of one that has it."""
+    if times.dtype.kind not in "MO" or not getattr(index := flat_index(times.variable), "tz", None):
         return times
-    return xr.DataArray(times.to_index().tz_localize(None).to_numpy(), times.coords, times.dims)
+    dates = index.tz_localize(None).to_numpy().reshape(times.shape)
+    return xr.DataArray(dates, times.coords, times.dims)
 
 
 def key_named(name: Any, *sides: Any) -> Any:
@@ -67,7 +81,7 @@ def key_named(name: Any, *sides: Any) -> Any:
     for side in sides:
         if name in side.coords or name in side.dims:
             return side[name]
-        dates = getattr(_on_local_clock(side[base]), "dt", None) if base in side.coords else None
+        dates = getattr(on_local_clock(side[base]), "dt", None) if base in side.coords else None
         if isinstance(found := getattr(dates, part, None), xr.DataArray):
             return found.rename(part)
     known = ", ".join(dict.fromkeys(str(each) for side in sides for each in side.coords))
@@ -81,9 +95,12 @@ def with_weights_placed(arrays: Arrays, within: Axes, averaged: Axes) -> Arrays:
     """`arrays`, with weights that vary only between averaged slices as those of the average."""
     if "weights" not in arrays:
         return arrays
-    varying = {axis for axis, length in enumerate(arrays["weights"].shape) if length != 1}
-    if varying.intersection(within) or not varying.intersection(averaged):
+    weights = arrays["weights"]
+    varying = {axis for axis, length in enumerate(weights.shape) if length != 1}
+    if not varying.intersection(averaged):
         return arrays
+    if varying.intersection(within):
+        return arrays if "average_weights" in arrays else _with_repeats_placed(arrays, within)
     if "average_weights" in arrays:
         raise ValueError(
             "weights and average_weights both vary only between the slices that are averaged; "
@@ -92,18 +109,36 @@ def with_weights_placed(arrays: Arrays, within: Axes, averaged: Axes) -> Arrays:
     return {"average_weights" if name == "weights" else name: x for name, x in arrays.items()}
 
 
-def in_region(arrays: Arrays, region: Any) -> Arrays:
-    """`arrays`, with the elements outside `region` left out at the least cost in memory."""
+def _with_repeats_placed(arrays: Arrays, within: Axes) -> Arrays:
+    """The same for weights that were broadcast along the slices, perhaps with zeros as a mask."""
+    weights = unrepeated(arrays["weights"])
+    if weights.dtype == bool or not weights.size:
+        return arrays
+    backend = read_arrays({"weights": weights}, {})[0]
+    xp = backend.xp
+    ends = xp.max(weights, axis=within, keepdims=True), xp.min(weights, axis=within, keepdims=True)
+    own = xp.where(ends[0] == 0, ends[1], ends[0])
+    are_repeats = xp.all(
+        (weights == own) | (weights == 0) | xp.all(weights != weights, axis=within, keepdims=True)
+    )
+    if not backend.is_chunked:
+        return arrays | {"weights": weights != 0, "average_weights": own} if are_repeats else arrays
+    weights = xp.where(are_repeats, weights != 0, weights)
+    return arrays | {"weights": weights, "average_weights": xp.where(are_repeats, own, 1)}
+
+
+def masked(arrays: Arrays, mask: Any) -> Arrays:
+    """`arrays`, with a further `mask` applied at the least cost in memory."""
     if "mask" not in arrays:
-        return arrays | {"mask": region}
+        return arrays | {"mask": mask}
 
     def size(name: str) -> int:
-        return math.prod(np.broadcast_shapes(region.shape, getattr(arrays.get(name), "shape", ())))
+        return math.prod(np.broadcast_shapes(mask.shape, getattr(arrays.get(name), "shape", ())))
 
     name = min(("weights", "mask"), key=size)
-    backend, both = read_arrays({"region": region, name: arrays.get(name)}, {})
-    inside = (both["region"] != 0) & ~backend.xp.isnan(both["region"])
-    return arrays | {name: backend.xp.where(inside, both[name], False) if name in both else inside}
+    backend, both = read_arrays({"further": mask, name: arrays.get(name)}, {})
+    kept = inside(both["further"])
+    return arrays | {name: backend.xp.where(kept, both[name], False) if name in both else kept}
 
 
 def with_harmless_weights(arrays: Arrays, within: Axes, shape: Shape) -> Arrays:

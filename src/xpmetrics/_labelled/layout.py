@@ -1,0 +1,204 @@
+"""Turning the names of dimensions into the axes of one call, and its results back into names."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import xarray as xr
+
+from .._inputs.families.ranks import Ranks
+from .._inputs.options import shown
+from .._typing import Axes
+from . import selection
+from .calls import OF_ORDER, Call, listed
+from .dimensions import Grid
+from .results import Inputs, Results, paired, results
+from .selection import Groups
+from .unions import evaluate_unions, partition
+from .vectors import of_vectors, vector_scores
+
+RANK = "rank"  # The last axis of a rank histogram.
+
+_SIDES = ("y_true", "y_pred", "baseline")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The part that each dimension plays."""
+
+    keep: list[Hashable] | None  # None where no choice was made.
+    inner: list[Hashable]  # The dimension of members or quantiles, if there is one.
+    distribution: dict[str, Any]  # The options that go with it.
+    components: list[Hashable]  # The dimension of a vector's components, if there is one.
+    time_dim: Hashable
+    resample: Hashable
+    interval: dict[str, Any]  # The options of `bootstrap`, if there are to be limits.
+
+    @property
+    def member_dim(self) -> Hashable:
+        return self.inner[0] if "member_axis" in self.distribution else None
+
+    def kept(self, grid: Grid) -> list[Hashable]:
+        return [dim for dim in grid.sizes if dim in (self.keep or ())]
+
+    def results(
+        self,
+        call: Call,
+        fields: Mapping[str, Any],
+        known: Any,
+        groups: Groups | None,
+        regions: tuple[Hashable, Any] | None,
+    ) -> Results:
+        """The results of one call, as Variables.
+
+        `fields` has its DataArrays, `known` is a further mask or None, and `regions` names the
+        dimension of a DataArray of masks.
+        """
+        grid = Grid.of(fields["y_true"], fields["y_pred"], self.inner)
+        if of_vectors(call):
+            grid = Grid({dim: n for dim, n in grid.sizes.items() if dim not in self.components})
+        kept = self.kept(grid)
+        if RANK in kept and any(x.definition.family is Ranks for x in call.metrics.values()):
+            raise ValueError(f"the result would have two things named {RANK!r}; rename it")
+        reduced = [dim for dim in grid.sizes if dim not in kept]
+        averaged = self._averaged(call, grid, reduced)
+        first = self._resampled(reduced) if self.interval else {}
+        added = {regions[0]: regions[1].sizes[regions[0]]} if regions else {}
+        leading = groups.sizes if groups else {}
+        masks, ids, count = (
+            {"valid times": known},
+            groups and groups.ids,
+            math.prod(leading.values()),
+        )
+        pieces = None
+        sorts = (x.uses(OF_ORDER, self.distribution) for x in call.metrics.values())
+        is_lazy = any(x.chunks for x in fields.values())
+        if regions and not (self.interval or averaged or call.is_scaled or is_lazy or any(sorts)):
+            pieces = partition(*regions, grid, count * math.prod(grid.sizes[x] for x in kept))
+        if pieces:
+            ids, count = pieces.within(ids, fields["y_pred"]), count * pieces.members.shape[1]
+        elif regions:
+            masks["regions"], grid = regions[1], Grid(added | grid.sizes)
+        grid = Grid(dict.fromkeys(first, 0) | grid.sizes)
+        sides = self._inputs(call, grid, reduced, averaged, fields, masks, ids, count)
+        if pieces:
+            sides = [x._replace(scorer=partial(evaluate_unions, pieces.members)) for x in sides]
+        found = results(call, sides[0], self.interval, paired(call, sides))
+        sizes = leading | added
+
+        def variable(score: Any) -> Any:
+            own = score.shape[(ids is not None) + (bool(added) and not pieces) :]
+            dims = [*sizes, *kept, RANK][: len(sizes) + len(own)]
+            return xr.Variable(dims, score.reshape((*sizes.values(), *own))).transpose(*added, ...)
+
+        return {n: {end: variable(x) for end, x in parts.items()} for n, parts in found.items()}
+
+    def _inputs(
+        self,
+        call: Call,
+        grid: Grid,
+        reduced: Sequence[Hashable],
+        averaged: list[Hashable],
+        fields: Mapping[str, Any],
+        masks: Mapping[str, Any],
+        ids: Any,
+        count: int,
+    ) -> list[Inputs]:
+        """The inputs of the forecast, and of any baseline."""
+        options: dict[str, Any] = {"axis": grid.axes(reduced)}
+        if averaged:
+            options["average_over"] = grid.axes(averaged)
+        full = self._sides(call, fields)
+        whole: Axes = ()
+        if call.is_scaled:
+            time = self._time(call, [dim for dim in grid.sizes if self._is_data(dim, fields)])
+            [options["time_axis"]] = grid.axes([time])
+            averaged = averaged + [dim for dim in reduced if dim != time]
+            if "y_train" in fields:
+                _check_history(fields["y_train"], time, ids)
+                full["y_train"] = fields["y_train"], [time]
+            whole = tuple([axis for axis in grid.axes([time]) if axis and time in reduced])
+        arrays = {n: grid.thin(n, x) for n, x in fields.items() if n not in (*_SIDES, "y_train")}
+        arrays |= grid.full(full, whole)
+        y_true, *predictions = (arrays.pop(name) for name in _SIDES if name in arrays)
+        if ids is not None:
+            options["num_groups"], arrays["group_ids"] = count, grid.thin("by", ids)
+        within = grid.axes([dim for dim in reduced if dim not in averaged])
+        arrays = selection.with_weights_placed(arrays, within, grid.axes(averaged))
+        for name, mask in masks.items():
+            arrays = arrays if mask is None else selection.masked(arrays, grid.thin(name, mask))
+        arrays = selection.with_harmless_weights(arrays, within, (*grid.sizes.values(),))
+        sides = [Inputs(y_true, x, {}, self.distribution) for x in predictions]
+        if metric := of_vectors(call):
+            sides = [vector_scores(metric, side) for side in sides]
+        return [side._replace(arrays=arrays, options=side.options | options) for side in sides]
+
+    @staticmethod
+    def _is_data(dim: Hashable, fields: Mapping[str, Any]) -> bool:
+        return dim in fields["y_true"].dims or dim in fields["y_pred"].dims
+
+    def _sides(
+        self, call: Call, fields: Mapping[str, Any]
+    ) -> dict[str, tuple[Any, Sequence[Hashable]]]:
+        """Truth, forecast and baseline, each with the dimensions that go after the grid's."""
+        y_pred, last = fields["y_pred"], self.components if of_vectors(call) else []
+        found = {"y_true": (fields["y_true"], last), "y_pred": (y_pred, last + self.inner)}
+        if "baseline" in fields and call.skilled.metrics:
+            found["baseline"] = fields["baseline"], last + self.inner
+        for name, (field, own) in found.items():
+            # A point is an ensemble of one member, or has all of its quantiles in one place.
+            sizes = {x: 1 if x == self.member_dim else y_pred.sizes[x] for x in own}
+            if lacking := {dim: n for dim, n in sizes.items() if dim not in field.dims}:
+                found[name] = field.drop_vars([*lacking], errors="ignore").expand_dims(lacking), own
+        return dict(found)
+
+    def _resampled(self, reduced: Sequence[Hashable]) -> Sequence[Hashable]:
+        """The dimension of independent samples, in a list."""
+        names = listed(self.resample) or reduced
+        if len(names) != 1 or names[0] not in reduced:
+            raise ValueError(
+                "confidence needs resample, the dimension of independent samples, such as the "
+                f"forecasts' starts; name one of those that are reduced, {(*reduced,)}"
+            )
+        return names
+
+    def _averaged(self, call: Call, grid: Grid, reduced: Sequence[Hashable]) -> list[Hashable]:
+        averaged = grid.named("average_over", listed(call.average_over))
+        if kept := [dim for dim in averaged if dim not in reduced]:
+            raise ValueError(f"average_over names {shown(kept[0])}, which is kept; reduce it")
+        centring = [n for n, metric in call.metrics.items() if metric.definition.centres_on_target]
+        is_in_doubt = self.keep is None and not averaged and len(reduced) > 1
+        if centring and is_in_doubt:
+            raise ValueError(
+                f"{', '.join(centring)} of data with dimensions {(*reduced,)} can mean three "
+                f"things; choose dim={reduced[0]!r} for a score at each point, average_over="
+                f"{reduced[1:]} for the mean of those scores, or keep=[] to pool every value"
+            )
+        return averaged
+
+    def _time(self, call: Call, dims: Sequence[Hashable]) -> Hashable:
+        names = listed(self.time_dim) or dims
+        if len(names) != 1 or names[0] not in dims:
+            raise ValueError(
+                f"{', '.join(call.metrics)} needs time_dim; name the one of {(*dims,)} along which "
+                "each series runs"
+            )
+        return names[0]
+
+
+def _check_history(y_train: Any, time: Hashable, ids: Any) -> None:
+    if time not in y_train.dims:
+        raise ValueError(f"y_train lacks the dimension {shown(time)}; rename its time as that")
+    if ids is not None and time in ids.dims:
+        raise ValueError(
+            f"by varies along {shown(time)}, which y_train does not share; pass each series' naive "
+            "error as scale in place of y_train"
+        )
+    index = y_train.indexes.get(time)
+    if index is not None and not (index.is_monotonic_increasing and index.is_unique):
+        raise ValueError(
+            f"y_train's {shown(time)} is out of order or has repeated times; take "
+            f"y_train.drop_duplicates({shown(time)}).sortby({shown(time)})"
+        )

@@ -1,0 +1,92 @@
+"""Metrics of vectors as the mean of each vector's score, which so take every option of a mean."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .._formula import graph, statistics
+from .._formula import symbolic as sym
+from .._inputs.gate import read_arrays
+from .._plan.definition import definition_of
+from .._plan.request import Metrics, _labelled, hashable
+from .._typing import Array
+from .calls import Call, Metric, function_named, read_calls
+from .results import Inputs
+
+_COUNTING = "NTABEFGIJKLMOPQRSUVXYZ"  # The letters of a layout that only count samples.
+
+
+def read_vector_calls(
+    metrics: Metrics,
+    options: Mapping[str, Any],
+    instead: Mapping[str, str],
+    inner: Mapping[str, Any],
+) -> tuple[list[Call], list[str]]:
+    """`read_calls`, with a call of its own for the mean of each metric of vectors.
+
+    `inner` holds the options that describe members or quantiles.
+    """
+    means, vectors = {}, {}
+    for label, given in _labelled(metrics):
+        function, bound = (
+            (given.func, given.keywords) if isinstance(given, partial) else (given, {})
+        )
+        definition = definition_of(function)
+        if (label := label or definition.name) in means:
+            raise ValueError(f"metrics holds two named {label!r}; label them in a dict")
+        means[label] = given
+        if definition.takes("layout") and not definition.takes("axis"):
+            own = {
+                n: hashable(n, x)
+                for n, x in {**options, **bound}.items()
+                if n in definition.own_options
+            }
+            vectors[label] = _checked(label, Metric(function_named(function), own), inner)
+            means[label] = partial(
+                function_named("bias"), **{n: x for n, x in bound.items() if n not in own}
+            )
+    definitions = [definition_of(getattr(x, "func", x)) for x in means.values()]
+    taken = {
+        n for x in vectors.values() for n in x.options if not any(d.takes(n) for d in definitions)
+    }
+    calls, labels = read_calls(means, {n: x for n, x in options.items() if n not in taken}, instead)
+    found = [call.of(label for label in call.metrics if label not in vectors) for call in calls]
+    for call in calls:
+        for label in call.metrics.keys() & vectors.keys():
+            mean = vectors[label].averaged(**call.metrics[label].options)
+            found.append(call._replace(metrics={label: mean}))
+    return [call for call in found if call.metrics], labels
+
+
+def of_vectors(call: Call) -> Metric | None:
+    """The metric of vectors whose mean `call` takes, if it does."""
+    return next(iter(call.metrics.values())).mean_of
+
+
+def _checked(label: str, metric: Metric, inner: Mapping[str, Any]) -> Metric:
+    if refused := [name for name in inner if not metric.definition.takes(name)]:
+        raise TypeError(
+            f"{label} scores one vector at each point, so it takes no "
+            f"{refused[0].replace('axis', 'dim')}; score the ensemble's mean or median in a call "
+            "of its own"
+        )
+    [*scores] = metric.formulas(**inner, layout="CHW")
+    totals = [x for x in graph.walk(scores) if x.op == "sum"]
+    if metric.definition.takes("data_range") or not any(
+        scores == [statistics.mean(sym.Symbol(x.args[0])).node] for x in totals
+    ):
+        raise TypeError(f"{label} is no mean over vectors; pass arrays to xpmetrics.evaluate")
+    return metric
+
+
+def vector_scores(metric: Metric, inputs: Inputs) -> Inputs:
+    """Each vector's score, as a prediction of zero. Components lie along the truth's last axis."""
+    count = inputs.y_true.ndim - 1
+    index = (*[slice(None)] * (count + 1), None, None)
+    options = inputs.options | {"layout": f"{_COUNTING[:count]}CHW", "reduction": "none"}
+    scores: Array = metric.bound()(inputs.y_true[index], inputs.y_pred[index], **options)
+    xp = read_arrays({"scores": scores}, {})[0].xp
+    zero = np.zeros((), scores.dtype) if xp is np else xp.zeros((), dtype=scores.dtype)
+    return Inputs(xp.broadcast_to(zero, scores.shape), scores, {}, {})
