@@ -88,7 +88,7 @@ def many_regions(report, rng):
 
     from xpmetrics.xarray import evaluate
 
-    coords = {"time": range(report.size(48, 4)), "lead": range(8)}
+    coords = {"time": range(report.size(120, 4)), "lead": range(4)}
     coords |= {"lat": np.linspace(-90, 90, 181), "lon": range(360)}
     shape = [*map(len, coords.values())]
     pair = [xr.DataArray(rng.random(shape, np.float32) + x, coords) for x in (0, 0.1)]
@@ -109,7 +109,7 @@ def many_regions(report, rng):
         mse = ((forecast - truth) ** 2).mean("time").weighted(area * masks).mean(["lat", "lon"])
         return np.sqrt(mse).transpose("region", "lead").values
 
-    for where, given in (("in memory", pair), ("on Dask", [x.chunk(time=6) for x in pair])):
+    for where, given in (("in memory", pair), ("on Dask", [x.chunk(time=60) for x in pair])):
         race = report.race(
             {OURS: partial(ours, *given), "xarray": partial(plain, *given)}, rounds=3
         )

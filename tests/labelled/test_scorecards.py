@@ -3,7 +3,7 @@
 from collections import Counter
 from functools import partial
 
-import dask
+import dask.array
 import numpy as np
 import pandas as pd
 import pytest
@@ -234,6 +234,53 @@ def test_regions_along_a_dimension_of_their_own(rng, boxes, lazy, keep):
         same(own.r2, 1 - mse / exact.where(inside).weighted(area).var(dims))
         same(own.max_error, abs(error).max(dims))
         same(own["count"], error.count(dims))
+
+
+@pytest.mark.parametrize("is_lazy", [False, True])
+@pytest.mark.parametrize("keep", [[], ["model"]])
+def test_regions_of_a_large_grid_with_gaps(rng, is_lazy, keep):
+    truth = xr.DataArray(rng.random((12, 300, 500), np.float32), dims=("time", "y", "x"))
+    offsets = xr.DataArray(np.float32([0.5, -1]), dims="model")
+    forecast = (2 * truth + offsets).where(truth < 0.99)
+    regions = {"all": None, "west": truth.x < 300, "corner": truth.x + truth.y < 400}
+    weights = 1 + truth.y * truth.time
+    given = forecast.chunk(x=400) if is_lazy else forecast
+    options = {"keep": keep, "regions": regions, "weights": weights, "nan_policy": "omit"}
+    card = evaluate(truth, given, ["mae", "count"], **options).compute()
+    error, dims = abs(forecast.astype(float) - truth), set(forecast.dims) - set(keep)
+    for name, mask in regions.items():
+        own = error if mask is None else error.where(mask)
+        np.testing.assert_allclose(
+            card.mae.sel(region=name), own.weighted(weights).mean(dims), 1e-6
+        )
+        np.testing.assert_allclose(card["count"].sel(region=name), own.count(dims), 1e-7)
+
+
+@pytest.fixture
+def years(rng):
+    coords = {"lat": range(16), "time": pd.date_range("2019", "2021-12-31"), "lon": range(128)}
+    return xr.DataArray(rng.random((16, 1096, 128), np.float32), coords)
+
+
+def test_maps_by_day_of_year_on_dask_take_little_memory(years):
+    lazy = years.chunk(time=44)
+    card = evaluate(lazy, 2 * lazy, "rmse", by="time.dayofyear", dim="time")
+    expected = np.sqrt((years.astype(float) ** 2).groupby("time.dayofyear").mean())
+    np.testing.assert_allclose(card.rmse, expected.transpose(*card.rmse.dims), rtol=1e-6)
+    assert peak_bytes(partial(card.compute, scheduler="sync")) < 8 * card.rmse.nbytes
+
+
+@pytest.mark.parametrize("options", [{"axis": 1}, {"axis": (0, 1), "average_over": 0}])
+def test_many_groups_on_dask_score_as_in_memory(rng, years, options):
+    # Some rows are in no group, and half of the groups are empty.
+    ids = np.where(rng.random((1, 1096, 1)) < 0.1, -1, np.arange(1096)[:, None] % 100 * 2)
+    members = rng.random((*years.shape, 2), np.float32)
+    options = options | {"group_ids": ids, "num_groups": 200, "member_axis": -1}
+    options |= {"weights": rng.random((1, 1096, 128)), "mask": rng.random((16, 1, 1)) < 0.8}
+    score = partial(xpm.evaluate, years.values, metrics=["crps", "r2", "count"], **options)
+    [found] = dask.compute(score(dask.array.from_array(members, (8, 300, 128, 1))))
+    for label, expected in score(members).items():
+        np.testing.assert_allclose(found[label], expected, rtol=1e-5, atol=1e-6)
 
 
 def test_regions_of_medians_and_of_averaged_slices(rng, boxes):

@@ -10,7 +10,7 @@ import numpy as np
 from .._backends import NUMPY, Backend, backend_of
 from .._typing import ArrayLike, Arrays
 from .containers import Contents, check_unrounded, is_tensor_with_metadata, unwrap
-from .labels import check_labels, lined_up
+from .labels import check_labels, lined_up, without_axis
 from .transfer import moved
 from .unreadable import check_same_mode, not_real
 
@@ -136,7 +136,7 @@ def items_of(arrays: Arrays) -> list[Arrays]:
 def _matched(wrapped: dict[str, Contents], free_axes: Mapping[str, int]) -> dict[str, Contents]:
     """The containers, lined up by their labels and then seen to agree."""
     if INNER in free_axes and (whole := wrapped.get("y_pred")):
-        others = wrapped | {"y_pred": _without_axis(whole, free_axes[INNER])}
+        others = wrapped | {"y_pred": without_axis(whole, free_axes[INNER])}
         free_axes = {name: axis for name, axis in free_axes.items() if name != INNER}
         return _matched(others, free_axes) | {"y_pred": whole}
     sides = {name: wrapped[name] for name in ("y_true", "y_pred") if name in wrapped}
@@ -149,16 +149,6 @@ def _matched(wrapped: dict[str, Contents], free_axes: Mapping[str, int]) -> dict
         }
     check_labels(wrapped, free_axes)
     return wrapped
-
-
-def _without_axis(item: Contents, axis: int) -> Contents:
-    """The shape and labels that `item` has beside `axis`. A wrong one is refused later."""
-    shape = tuple(item.array.shape)
-    if not item.labels or not -len(shape) <= axis < len(shape):
-        return Contents(item.array)
-    axis %= len(shape)
-    labels = {at - (at > axis): x for at, x in item.labels.items() if at != axis}
-    return Contents(np.broadcast_to(0, shape[:axis] + shape[axis + 1 :]), labels)
 
 
 def _argument(name: str) -> str:

@@ -6,12 +6,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from .._analysis.ranges import range_of
 from .._formula import graph, inner, statistics
 from .._formula.symbolic import Symbol
 from .._inputs.options import shown
 from .._plan.definition import BUILT_IN, Definition, definition_of
-from .._plan.request import Item, Metrics, functions_of, read_request
+from .._plan.request import Metrics, functions_of, read_request
 from .._plan.spelling import BUILT_IN_FUNCTIONS
 
 DISTRIBUTION = ("member_axis", "quantile_axis", "quantiles")  # The options of an inner axis.
@@ -39,8 +38,7 @@ class Metric(NamedTuple):
     @property
     def range(self) -> tuple[float, float]:
         """The least and the greatest score."""
-        definition = (self.mean_of or self).definition
-        return range_of((Item(definition.name, definition, (), (), ""),), definition.name)
+        return (self.mean_of or self).definition.bounds
 
     @property
     def has_skill(self) -> bool:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import xarray as xr
@@ -14,9 +13,10 @@ from .._typing import Axes
 from . import selection
 from .calls import OF_ORDER, Call, listed
 from .dimensions import Grid
+from .regions import partition
 from .results import Inputs, Results, paired, results
 from .selection import Groups
-from .unions import evaluate_unions, partition
+from .unions import Unions
 from .vectors import of_vectors, vector_scores
 
 RANK = "rank"  # The last axis of a rank histogram.
@@ -74,8 +74,7 @@ class Layout:
         )
         pieces = None
         sorts = (x.uses(OF_ORDER, self.distribution) for x in call.metrics.values())
-        is_lazy = any(x.chunks for x in fields.values())
-        if regions and not (self.interval or averaged or call.is_scaled or is_lazy or any(sorts)):
+        if regions and not (self.interval or averaged or call.is_scaled or any(sorts)):
             pieces = partition(*regions, grid, count * math.prod(grid.sizes[x] for x in kept))
         if pieces:
             ids, count = pieces.within(ids, fields["y_pred"]), count * pieces.members.shape[1]
@@ -84,7 +83,10 @@ class Layout:
         grid = Grid(dict.fromkeys(first, 0) | grid.sizes)
         sides = self._inputs(call, grid, reduced, averaged, fields, masks, ids, count)
         if pieces:
-            sides = [x._replace(scorer=partial(evaluate_unions, pieces.members)) for x in sides]
+            sides = [
+                x._replace(scorer=Unions(pieces.members, math.prod(leading.values())).evaluate)
+                for x in sides
+            ]
         found = results(call, sides[0], self.interval, paired(call, sides))
         sizes = leading | added
 

@@ -50,7 +50,7 @@ class Field(NamedTuple):
         if not math.prod(self.sizes.values()) or not (chunks or self.source.chunks):
             view = self._view()
             return self._labelled(self._data[tuple(places)] if view is None else view)
-        from .gather import gathered
+        from .._plan.dask.gather import gathered
 
         data = self._data
         if self.source.chunks is None:

@@ -1,9 +1,17 @@
-"""The regions of a scorecard, stacked along a dimension of their own."""
+"""The regions of a scorecard, stacked along a dimension of their own and cut into pieces."""
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import xarray as xr
+
+from .._typing import Array
+from .dimensions import Grid
+
+_FEW = 2**12  # So many statistics cost nothing to merge.
+_LEAST_GAIN = 32  # Elements of the data for each statistic, or each run of points, that is handled.
 
 
 class Regions(NamedTuple):
@@ -53,6 +61,51 @@ class Regions(NamedTuple):
             found.append(xr.DataArray(parts[0].concat(parts, self.dim)))
         order = [at for places in stacks.values() for at in places]
         return found, sorted(range(len(order)), key=order.__getitem__)
+
+
+class Partition(NamedTuple):
+    """The pieces into which some regions cut a grid. Each lies wholly in or out of every region."""
+
+    ids: Any  # A DataArray with the piece of each point.
+    members: Array  # (regions, pieces): whether a region holds a piece.
+
+    def within(self, groups: Any, y_pred: Any) -> Any:
+        """The ids of each piece within each of `groups`, which are negative where those are."""
+        if groups is None:
+            return self.ids
+        # The two together may be as large as the data, so they are as lazy.
+        first, second = (
+            x.chunk({dim: y_pred.chunksizes.get(dim, -1) for dim in x.dims}) if y_pred.chunks else x
+            for x in (groups.astype(np.int32), self.ids)
+        )
+        return first * self.members.shape[1] + second
+
+
+def partition(dim: Hashable, masks: Any, grid: Grid, slices: int) -> Partition | None:
+    """That of `masks` along `dim`. None if it would cost more than reading the data for each.
+
+    Each piece has statistics for so many `slices`.
+    """
+    dims = grid.named("regions", [x for x in masks.dims if x != dim])
+    most = max(_FEW, math.prod(grid.sizes.values()) // _LEAST_GAIN)
+    if not isinstance(masks.data, np.ndarray) or not masks.size or masks.sizes[dim] < 2:
+        return None
+    masks = inside(masks.variable.transpose(dim, *dims)).data
+    flat = masks.reshape(len(masks), -1)
+    # Neighbours are mostly in the same regions, so only the first point of each run is sorted.
+    is_start = np.arange(flat.shape[1]) == 0
+    for mask in flat:
+        is_start[1:] |= mask[1:] != mask[:-1]
+    if len(starts := np.flatnonzero(is_start)) > most:
+        return None
+    bits = np.ascontiguousarray(np.packbits(flat[:, starts], axis=0).T)
+    keys = bits.view(f"V{bits.shape[1]}")[:, 0]
+    _, firsts, pieces = np.unique(keys, return_index=True, return_inverse=True)
+    members = flat[:, starts[firsts]]
+    if max(len(firsts), members.sum()) * slices > most:
+        return None
+    ids = np.repeat(pieces.astype(np.int32), np.diff(starts, append=flat.shape[1]))
+    return Partition(xr.DataArray(ids.reshape(masks.shape[1:]), dims=dims), members)
 
 
 def inside(mask: Any) -> Any:

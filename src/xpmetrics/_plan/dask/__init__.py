@@ -15,24 +15,27 @@ from ..._typing import Array, Arrays, Shape
 from ..passes import StatisticsPass
 from ..plan import Plan
 from . import graphs
-from .tasks import Tasks
+from .groups import with_groups_as_slices
+from .tasks import Tasks, Unions
 
 _SIDES = ("y_true", "y_pred")
 _ANY_LENGTH = 1_048_583  # Stands for an unknown number of rows while shapes are checked.
 
 
-def score(plan: Plan, backend: Backend, arrays: Arrays) -> list[Array]:
-    """What `Plan.score` gives, as Dask arrays."""
+def score(
+    plan: Plan, backend: Backend, arrays: Arrays, unions: Unions | None = None
+) -> list[Array]:
+    """What `Plan.score` gives, as Dask arrays; for `unions` of the groups, if there are any."""
     chunks_backend, _ = read_arrays({n: getattr(x, "_meta", None) for n, x in arrays.items()}, {})
     dtype = plan.result_dtype(backend, arrays)
     meta = chunks_backend.cast(chunks_backend.full((0,), 0.0), dtype)
     is_sized = not any(math.isnan(math.prod(array.shape)) for array in arrays.values())
     contents = {name: (x.shape, unrepeated(x)) for name, x in arrays.items()}
-    token = tokenize(plan.marker, [item.definition for item in plan.request], contents)
+    token = tokenize(plan.marker, [item.definition for item in plan.request], contents, unions)
 
     scores = []
     for index, each in enumerate(plan.passes):
-        tasks = Tasks(plan.request, index, dtype)
+        tasks = Tasks(plan.request, index, dtype, unions)
         builder = graphs.Builder(f"{token}-{index}")
         if is_sized and isinstance(each, StatisticsPass):
             finished = _by_slices(tasks, builder, each.arranged(backend, arrays))
@@ -47,6 +50,8 @@ def _by_slices(tasks: Tasks, builder: graphs.Builder, batch: Batch) -> graphs.Sc
     each = tasks.statistics
     # Whole-array work on a stream sees whole samples, and any number of them.
     needs_samples = each.reading.stages or each.reading in tasks.plan.unmergeable
+    if not (needs_samples or tasks.unions):
+        batch = with_groups_as_slices(batch)
     whole = [axis for axis in batch.reduced if axis and needs_samples]
     chunks = graphs.common_chunks(batch.shape, batch.operands, whole)
     if each.reading in tasks.plan.unmergeable and 0 in batch.reduced:
@@ -59,7 +64,7 @@ def _by_slices(tasks: Tasks, builder: graphs.Builder, batch: Batch) -> graphs.Sc
         operands = graphs.rechunked(source.operands, chunks)
         return builder.per_chunk(partial(step, _axes_of(source)), operands)
 
-    if reduced:  # Each slice's chunks are merged before it is scored.
+    if reduced or tasks.unions:  # Each slice's chunks are merged before it is scored.
         inner, later = each.scorer.levels(batch) if batch.averaged else (batch, {})
         blocks = per_chunk(tasks.reduce, inner._replace(averaged=()))
         blocks = builder.tree(partial(tasks.merge, False), blocks, reduced)
@@ -68,12 +73,13 @@ def _by_slices(tasks: Tasks, builder: graphs.Builder, batch: Batch) -> graphs.Sc
             blocks = builder.per_chunk(step, {"state": blocks, **graphs.rechunked(later, chunks)})
     else:
         blocks = per_chunk(tasks.reduce if averaged else tasks.score, batch)
-    if reduced or averaged:
+    if reduced or averaged or tasks.unions:
         blocks = builder.tree(partial(tasks.merge, True), blocks, averaged)
         blocks = builder.per_chunk(partial(tasks.finalize, bool(batch.averaged)), {"state": blocks})
 
     kept = {axis: chunks[axis] for axis in batch.sliced if axis not in batch.averaged}
-    return graphs.Scores(blocks, () if batch.num_groups is None else (batch.num_groups,), kept)
+    count = tasks.unions.num_groups if tasks.unions else batch.num_groups
+    return graphs.Scores(blocks, () if count is None else (count,), kept)
 
 
 def _axes_of(batch: Batch) -> Batch:

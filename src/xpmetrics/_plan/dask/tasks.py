@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -21,6 +21,20 @@ from ..request import Request
 from ..scoring import Scorer
 
 
+class Unions(Protocol):
+    """Unions of a call's groups, which are scored in their place. No slices may be averaged."""
+
+    @property
+    def num_groups(self) -> int:
+        """How many unions there are."""
+
+    def reduce(self, scorer: Scorer, batch: Batch) -> Array:
+        """The state of each of the call's groups."""
+
+    def scores(self, scorer: Scorer, backend: Backend, state: Array) -> list[Array]:
+        """The scores of the unions, from that state."""
+
+
 @dataclass(frozen=True)
 class Tasks:
     """The steps of one pass. Only the request travels, and each worker makes its own plan.
@@ -31,6 +45,7 @@ class Tasks:
     request: Request
     index: int
     dtype: str
+    unions: Unions | None = None
 
     @property
     def plan(self) -> Plan:
@@ -55,6 +70,8 @@ class Tasks:
         return self._read(axes, chunks, lambda batch: self.scorer.score(batch, self.dtype))
 
     def reduce(self, axes: Batch, chunks: Arrays) -> Array:
+        if self.unions:
+            return self._read(axes, chunks, partial(self.unions.reduce, self.scorer))
         return self._read(axes, chunks, lambda batch: self.scorer.reduce(batch)[0])
 
     def _read(self, axes: Batch, chunks: Arrays, step: Callable[[Batch], Result]) -> Result:
@@ -89,7 +106,8 @@ class Tasks:
 
     def finalize(self, is_average: bool, blocks: Arrays) -> list[Array]:
         scorer = self.scorer.average if is_average else self.scorer
-        return self._cast(_backend(blocks["state"]), scorer.finalized, blocks["state"])
+        step = partial(self.unions.scores, scorer) if self.unions else scorer.finalized
+        return self._cast(_backend(blocks["state"]), step, blocks["state"])
 
     def _cast(self, backend: Backend, step: Callable[..., list[Array]], source: Any) -> list[Array]:
         return backend.call(lambda _: [backend.cast(x, self.dtype) for x in step(backend, source)])

@@ -8,7 +8,7 @@ import numpy as np
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
-from .._typing import Array
+from ..._typing import Array
 
 
 def gathered(array: Array, places: Sequence[Array], chunks: Sequence[tuple[int, ...]]) -> Array:
