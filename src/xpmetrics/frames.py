@@ -11,9 +11,10 @@ from ._labelled.board import Board
 from ._labelled.calls import Call, check_options, listed, read_calls
 from ._labelled.columns import Table
 from ._labelled.histories import Scales, with_scales
+from ._labelled.inputs import Inputs
 from ._labelled.models import Stack, columns_in, read_models, stacks
 from ._labelled.panel import Panel
-from ._labelled.results import Inputs, Results, check_has_skill, named
+from ._labelled.results import Results, check_has_skill, named
 from ._plan.request import Metrics, functions_of
 from ._typing import Array, Arrays
 

@@ -16,7 +16,7 @@ from ._labelled.scorecard import Scorecard
 from ._labelled.valid_times import with_valid_time
 from ._labelled.variables import variables_of
 from ._labelled.vectors import read_vector_calls
-from ._plan.request import Metrics
+from ._plan.request import Metrics, hashable
 
 __all__ = ["evaluate"]
 
@@ -125,7 +125,8 @@ def evaluate(
     levels = options.pop("quantiles", None)
     distribution: dict[str, Any] = {} if member_dim is None else {"member_axis": -1}
     if quantile_dim is not None:
-        distribution = {"quantile_axis": -1, "quantiles": _levels(y_pred, quantile_dim, levels)}
+        levels = hashable("quantiles", _levels(y_pred, quantile_dim, levels))
+        distribution = {"quantile_axis": -1, "quantiles": levels}
     elif levels is not None:
         raise TypeError("quantiles needs quantile_dim, their dimension in y_pred")
     if component_dim is None:
@@ -155,6 +156,7 @@ def evaluate(
         None if regions is None else Regions.of(regions, [*dims]),
         baseline,
         valid_time is not None,
+        listed(dim) + listed(keep),
     )
     if variables is None:
         return card.of(y_true, y_pred, None)

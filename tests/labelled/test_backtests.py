@@ -258,6 +258,15 @@ def test_a_perfect_model_and_a_median_have_limits_too(folds):
     assert 0 < board.median_skill_low[1] < board.median_skill[1] < board.median_skill_high[1] < 1
 
 
+def test_a_skill_with_no_paired_test_has_no_limits(folds):
+    test = folds[0].assign(w=lambda x: abs(x.a))
+    levels = {"predictions": {"a": {0.1: "a", 0.9: "a"}, "b": {0.5: "b"}}}
+    weights = {"weights": {"a": "w", "b": "one"}}
+    for metric, options in ("max_error", {}), ("pinball", levels), ("mae", weights):
+        board = evaluate(test.assign(one=1), metric, **MODELS | options, **SKILL).iloc[0]
+        assert board.isna().tolist() == [False] * 5 + [True] * 3
+
+
 def simulated(rng, ratio, shared):
     """Groups that are each a panel of 30 series, whose errors have the part `shared` in common."""
     shape = (300, 30, 4)

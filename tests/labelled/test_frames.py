@@ -272,6 +272,12 @@ def test_a_further_array_may_be_a_column_for_each_model(panel):
         assert found == pytest.approx(expected.mean(), rel=1e-12)
 
 
+def test_a_gap_in_one_metrics_array_leaves_no_series_out_of_another(panel):
+    test = panel[0].assign(w=lambda x: x.w.where(x.id != "s1"))
+    board = evaluate(test, ["mae", "crps_gaussian"], **SERIES, std="w", nan_policy="omit")
+    assert board.mae[0] == pytest.approx(abs(test.a - test.y).groupby(test.id).mean().mean())
+
+
 def test_models_of_other_dtypes_are_not_rounded(convert):
     large = 2**60 + np.arange(3)
     frame = convert(pd.DataFrame({"y": large, "a": large + 1, "b": 0.5}))

@@ -72,6 +72,12 @@ def test_a_perfect_forecast_scores_zero_by_start_and_lead(truth, lazy, start, st
     xr.testing.assert_equal(card.valid_time, forecast.valid_time)
 
 
+def test_no_starts_and_chunked_valid_times(truth):
+    lazy = perfect(truth).chunk(start=7)
+    assert evaluate(truth, lazy, "mae").mae == 0
+    assert evaluate(truth.chunk(), lazy[:0], "count")["count"] == 0
+
+
 def test_valid_time_may_be_named_or_added_up(truth):
     forecast = perfect(truth)
     bare = forecast.drop_vars("valid_time")
@@ -315,6 +321,17 @@ def test_a_baseline_gives_the_skill_that_scores_gives(rng, truth):
     mae = scores.continuous.mae(persistence, exact, preserve_dims=["step"])
     same(score(baseline=persistence).crps_skill[1:], (1 - crps(members) / mae)[1:])
     assert score(baseline=persistence).crps_skill[0] == -np.inf
+    fair = score(baseline=persistence, fair=True)
+    same(fair.crps_skill[1:], (1 - fair.crps / mae)[1:])
+
+
+def test_quantiles_against_a_baseline_of_points(rng, truth):
+    bands = noisy(rng, truth) + xr.DataArray([-1, 0, 1], {"q": [0.1, 0.5, 0.9]})
+    options = {"quantile_dim": "q", "regions": {"all": None, "north": truth.lat > 0}}
+    options |= SKILL | {"baseline": 0 * truth, "resample": "time"}
+    card = evaluate(truth, bands, "wql", **options).sel(region="all")
+    assert card.wql_skill == pytest.approx(1 - card.wql.item())  # A forecast of 0 has a wql of 1.
+    assert card.wql_skill_low < card.wql_skill < card.wql_skill_high
 
 
 @pytest.mark.parametrize("is_lazy", [False, True])
@@ -402,6 +419,7 @@ def test_any_mean_over_vectors_takes_component_dim(rng):
         ({"confidence": 0.9, "resample": "lat", "keep": "lat"}, "one of those that are reduced"),
         ({"block_size": 3}, "say what confidence resamples"),
         ({"valid_time": "when"}, "must name a coordinate of y_pred"),
+        ({"keep": "time"}, "for each time pass by='valid_time'"),
         ({"baseline": "persistence"}, "baseline is a str"),
         ({"region": {}}, r"did you mean regions\? .*baseline, block_size, by, component_dim"),
         ({"component_dim": "lat", "keep": "lat"}, "cannot be kept"),
@@ -416,6 +434,8 @@ def test_a_label_that_the_two_sides_dispute_is_not_on_the_result(rng):
     z = weather(rng, level=2).assign_coords(member=0)
     assert set(evaluate(z.sel(level=0), z.sel(level=1), "mae").coords) == {"member"}
     assert evaluate(z.sel(level=1), z.sel(level=1), "mae").level == 1
+    assert (evaluate(z, z.sel(level=1), "mae", keep="level").indexes["level"] == [0, 1]).all()
+    assert (evaluate(z.sel(level=1), z, "mae", keep="level").indexes["level"] == [0, 1]).all()
 
 
 @pytest.mark.parametrize("name", ["y_pred", "baseline", "climatology"])

@@ -10,6 +10,7 @@ import numpy as np
 from .._backends import NUMPY, Backend, backend_of
 from .._typing import Array, ArrayLike
 from .options import shown
+from .transfer import moved
 from .unreadable import check_decoded, check_mode, check_same_mode, not_real_column
 
 _MOST_AXES = 64  # NumPy's limit.
@@ -128,7 +129,9 @@ def _backend_of_items(name: str, items: Any, kinds: set[type]) -> Backend:
 def _stacked_on(backend: Backend, value: Any) -> Array:
     if isinstance(value, list | tuple):
         return backend.xp.stack([_stacked_on(backend, item) for item in value])
-    return value if backend_of(value) is backend else backend.from_numpy(np.asarray(value))
+    if backend_of(value) is backend:
+        return value
+    return moved("an item", "", np.asarray(value), backend, False)["an item"]
 
 
 def check_unrounded(name: str, array: Array, items: Callable[[], Array]) -> None:

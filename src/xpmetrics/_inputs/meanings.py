@@ -52,6 +52,8 @@ def check_valid_times(fields: Mapping[str, Any]) -> None:
         dates = [VALID_TIME]
     elif valid.ndim > 1 and set(valid.dims) <= set(fields["y_true"].dims):
         return  # The truth is laid out by start and lead already.
+    if valid.chunks or any(truth[x].chunks for x in dates):  # Comparing would compute them.
+        return
     if dates and not any(valid.broadcast_equals(truth[x].variable) for x in dates):
         raise ValueError(
             f"y_pred has the coordinate {VALID_TIME!r}, which differs from y_true's "

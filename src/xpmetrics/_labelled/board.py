@@ -9,8 +9,9 @@ import numpy as np
 from .._plan.definition import BUILT_IN
 from .._typing import Array, Arrays
 from .calls import Call
+from .inputs import Inputs, owner, paired
 from .panel import Panel
-from .results import Inputs, Results, owner, paired, results
+from .results import Results, results
 
 
 @dataclass(frozen=True)

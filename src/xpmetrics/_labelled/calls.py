@@ -127,9 +127,12 @@ def read_calls(
             raise TypeError(f"{min(twice)} is given for all metrics and for {label}; give it once")
         omits_nan = plain.get("nan_policy") == "omit"
         traits = definition.takes("y_train"), plain.pop("average_over", None), omits_nan
-        call = calls.setdefault((*traits, label if own else None), Call({}, own, *traits))
+        shared = {name: x for name, x in arrays.items() if definition.takes(name)}
+        # A gap in one metric's own array, such as `std`, leaves nothing out for the others.
+        apart = label if own else (*shared,) if omits_nan else None
+        call = calls.setdefault((*traits, apart), Call({}, own, *traits))
         call.metrics[label] = Metric(function_named(functions[definition]), plain)
-        call.arrays.update({name: x for name, x in arrays.items() if definition.takes(name)})
+        call.arrays.update(shared)
     return [*calls.values()], [item.label for item in request]
 
 

@@ -59,16 +59,21 @@ def shared_coordinates(y_true: Any, y_pred: Any, kept: Sequence[Hashable]) -> An
         side.coords.to_dataset().drop_dims(set(side.dims) - set(kept), errors="ignore")
         for side in (y_true, y_pred)
     )
-    both = [name for name in y_true.coords if name in y_pred.coords]
-    disputed = [name for name in both if not _is_same(y_true[name].variable, y_pred[name].variable)]
-    truth = truth.drop_vars(disputed, errors="ignore")
-    forecast = forecast.drop_vars(both, errors="ignore")
+    both = {
+        n: (y_true[n].variable, y_pred[n].variable) for n in y_true.coords if n in y_pred.coords
+    }
+    # A lone label gives way to a whole dimension of them, as that of persistence does.
+    theirs = [name for name, (first, second) in both.items() if first.ndim < second.ndim]
+    disputed = [name for name, pair in both.items() if _differ(*pair)]
+    truth = truth.drop_vars(theirs + disputed, errors="ignore")
+    forecast = forecast.drop_vars([name for name in both if name not in theirs], errors="ignore")
     return truth.assign_coords(forecast.coords).drop_attrs(deep=False)
 
 
-def _is_same(first: Any, second: Any) -> bool:
-    """Comparing chunked coordinates would compute them."""
-    return bool(first.chunks or second.chunks or first.broadcast_equals(second))
+def _differ(first: Any, second: Any) -> bool:
+    """Chunked coordinates are taken to agree, as comparing would compute them."""
+    is_comparable = first.ndim == second.ndim and not (first.chunks or second.chunks)
+    return bool(is_comparable and not first.broadcast_equals(second))
 
 
 def check_names(added: Sequence[Hashable], existing: Any) -> None:

@@ -13,8 +13,9 @@ from .._typing import Axes
 from . import selection
 from .calls import OF_ORDER, Call, listed
 from .dimensions import Grid
+from .inputs import Inputs, paired
 from .regions import partition
-from .results import Inputs, Results, paired, results
+from .results import Results, results
 from .selection import Groups
 from .unions import Unions
 from .vectors import of_vectors, vector_scores
@@ -150,8 +151,8 @@ class Layout:
         if "baseline" in fields and call.skilled.metrics:
             found["baseline"] = fields["baseline"], last + self.inner
         for name, (field, own) in found.items():
-            # A point is an ensemble of one member, or has all of its quantiles in one place.
-            sizes = {x: 1 if x == self.member_dim else y_pred.sizes[x] for x in own}
+            # A point has all of its quantiles in one place, or the two members that `fair` needs.
+            sizes = {x: 2 if x == self.member_dim else y_pred.sizes[x] for x in own}
             if lacking := {dim: n for dim, n in sizes.items() if dim not in field.dims}:
                 found[name] = field.drop_vars([*lacking], errors="ignore").expand_dims(lacking), own
         return dict(found)

@@ -47,7 +47,9 @@ class Field(NamedTuple):
         if not self.places:
             return self.source
         places = [at.values for at in self.places.values()]
-        if not math.prod(self.sizes.values()) or not (chunks or self.source.chunks):
+        if not places[0].size:
+            return self.outline.astype(self.source.dtype)
+        if not (chunks or self.source.chunks):
             view = self._view()
             return self._labelled(self._data[tuple(places)] if view is None else view)
         from .._plan.dask.gather import gathered

@@ -34,6 +34,7 @@ class Scorecard:
     regions: Regions | None
     baseline: Any
     names_valid_time: bool
+    named_dims: list[Hashable]  # By `dim` or `keep`.
 
     def of(self, y_true: Any, y_pred: Any, variable: Hashable) -> xr.Dataset:
         """The scores of two DataArrays. Options that are Datasets give their `variable`."""
@@ -54,6 +55,11 @@ class Scorecard:
 
         sides = {"y_true": times.y_true, "y_pred": y_pred, "baseline": self.baseline}
         shared = {name: field(name, x) for name, x in sides.items() if x is not None}
+        if gone := shared["y_true"].places.keys() & {*self.named_dims} - {*y_pred.dims}:
+            raise ValueError(
+                f"y_true is looked up at valid time, so its {shown(gone.pop())} is gone; name "
+                f"y_pred's {y_pred[VALID_TIME].dims}, or for each time pass by={VALID_TIME!r}"
+            )
         owns = [{name: field(name, x) for name, x in call.arrays.items()} for call in self.calls]
         masks = {name: field(name, x) for name, x in (regions.masks if regions else {}).items()}
         keys = [_key(each, times) for each in self.by]

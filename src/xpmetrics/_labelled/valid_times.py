@@ -17,15 +17,16 @@ _UNITS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
 
 def with_valid_time(y_pred: Any, given: Any) -> Any:
     """`y_pred` with the coordinate "valid_time", from the one or the two that `given` names."""
-    if given is None:
+    if given is None and (VALID_TIME not in y_pred.coords or not y_pred[VALID_TIME].chunks):
         return y_pred
+    given = VALID_TIME if given is None else given
     names = given if isinstance(given, list | tuple) else [given]
     if len(names) not in (1, 2) or any(name not in y_pred.coords for name in names):
         raise ValueError(
             f"valid_time is {shown(given)}, but must name a coordinate of y_pred, or a pair of "
             f"start and lead; its coordinates are {', '.join(map(str, y_pred.coords)) or 'none'}"
         )
-    start, *leads = (y_pred[name] for name in names)
+    start, *leads = (y_pred[name].compute() for name in names)
     valid = _later(start, *leads) if leads else start.variable.to_base_variable()
     return y_pred.assign_coords({VALID_TIME: valid})
 
@@ -89,7 +90,8 @@ class ValidTimes(NamedTuple):
 
     def field(self, name: str, source: Any) -> Field:
         """The argument `name`, with the places to read if it has times or days of its own."""
-        if parts := [x for x in _CALENDAR if x in source.dims and not self._is_scored(x)]:
+        parts = [x for x in _CALENDAR if x in source.dims and not self._is_scored(x)]
+        if parts and name != "regions":  # Those have a dimension of their own, of any name.
             dates = on_local_clock(self._dates(name, parts[0])).dt
             wanted = {part: getattr(dates, part).variable for part in parts}
             return Field(source, {x: self._found(name, source, x, wanted[x]) for x in parts})
@@ -113,7 +115,10 @@ class ValidTimes(NamedTuple):
         """Whether `source` lies along the forecast's starts and leads already."""
         if VALID_TIME in source.coords and source[VALID_TIME].ndim:
             return bool(source[VALID_TIME].variable.broadcast_equals(self._valid))
-        return bool(self._valid.ndim > 1 and set(self._valid.dims) <= set(source.dims))
+        dims = self._valid.dims
+        if not dims or not set(dims) <= set(source.dims):
+            return False
+        return len(dims) > 1 or bool(source[dims[0]].variable.equals(self._valid))
 
     def _times_of(self, source: Any) -> list[Any]:
         """The coordinate that holds the times of `source`, in a list, if just one can."""

@@ -10,10 +10,10 @@ from .._formula import graph, statistics
 from .._formula import symbolic as sym
 from .._inputs.gate import read_arrays
 from .._plan.definition import definition_of
-from .._plan.request import Metrics, _labelled, hashable
+from .._plan.request import Metrics, _labelled, functions_of, hashable
 from .._typing import Array
 from .calls import Call, Metric, function_named, read_calls
-from .results import Inputs
+from .inputs import Inputs
 
 _COUNTING = "NTABEFGIJKLMOPQRSUVXYZ"  # The letters of a layout that only count samples.
 
@@ -30,27 +30,19 @@ def read_vector_calls(
     """
     means, vectors = {}, {}
     for label, given in _labelled(metrics):
-        function, bound = (
-            (given.func, given.keywords) if isinstance(given, partial) else (given, {})
-        )
+        function, bound = getattr(given, "func", given), getattr(given, "keywords", {})
         definition = definition_of(function)
         if (label := label or definition.name) in means:
             raise ValueError(f"metrics holds two named {label!r}; label them in a dict")
         means[label] = given
         if definition.takes("layout") and not definition.takes("axis"):
-            own = {
-                n: hashable(n, x)
-                for n, x in {**options, **bound}.items()
-                if n in definition.own_options
-            }
+            chosen = {**options, **bound}
+            own = {n: hashable(n, chosen[n]) for n in definition.own_options if n in chosen}
             vectors[label] = _checked(label, Metric(function_named(function), own), inner)
-            means[label] = partial(
-                function_named("bias"), **{n: x for n, x in bound.items() if n not in own}
-            )
-    definitions = [definition_of(getattr(x, "func", x)) for x in means.values()]
-    taken = {
-        n for x in vectors.values() for n in x.options if not any(d.takes(n) for d in definitions)
-    }
+            rest = {n: x for n, x in bound.items() if n not in own}
+            means[label] = partial(function_named("bias"), **rest)
+    taken = {name for metric in vectors.values() for name in metric.options}
+    taken -= {name for name in taken if any(x.takes(name) for x in functions_of(means))}
     calls, labels = read_calls(means, {n: x for n, x in options.items() if n not in taken}, instead)
     found = [call.of(label for label in call.metrics if label not in vectors) for call in calls]
     for call in calls:
@@ -72,11 +64,10 @@ def _checked(label: str, metric: Metric, inner: Mapping[str, Any]) -> Metric:
             f"{refused[0].replace('axis', 'dim')}; score the ensemble's mean or median in a call "
             "of its own"
         )
-    [*scores] = metric.formulas(**inner, layout="CHW")
-    totals = [x for x in graph.walk(scores) if x.op == "sum"]
-    if metric.definition.takes("data_range") or not any(
-        scores == [statistics.mean(sym.Symbol(x.args[0])).node] for x in totals
-    ):
+    scores = metric.formulas(**inner, layout="CHW")
+    terms = [sym.Symbol(node.args[0]) for node in graph.walk(scores) if node.op == "sum"]
+    is_mean = any(scores == [statistics.mean(term).node] for term in terms)
+    if not is_mean or metric.definition.takes("data_range"):
         raise TypeError(f"{label} is no mean over vectors; pass arrays to xpmetrics.evaluate")
     return metric
 
