@@ -175,6 +175,15 @@ def test_keys_that_are_string_views(dtype, wrap):
     assert column(board, "id").tolist() == ["u", "v"] and column(board, "mae").tolist() == [2, 2.5]
 
 
+def test_keys_in_the_index_are_scored_once_it_is_reset(folds):
+    test, train = folds
+    indexed = train.set_index(["unique_id", "ds"])
+    with pytest.raises(ValueError, match=r"pass train.reset_index\(\)"):
+        evaluate(test, "mase", **FOLDS, train=indexed)
+    found = evaluate(test, "mase", **FOLDS, train=indexed.reset_index()).mase[0]
+    assert found == pytest.approx(looped(test, train, "a"), rel=1e-12)
+
+
 def test_a_lazy_frame_is_collected_in_the_named_columns_alone():
     frame = pl.LazyFrame({"y": [0, 0], "p": [1, 3], "w": [3, 1], "text": ["x", "y"]})
     frame = frame.with_columns(broken=pl.col("text").cast(pl.Int64))

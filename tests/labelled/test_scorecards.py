@@ -100,6 +100,20 @@ def test_starts_without_a_valid_time_get_advice_that_works(truth, start):
     assert evaluate(truth, bare, "mae", valid_time=(start, "step")).mae == 0
 
 
+def test_advice_on_dimensions_and_times_gives_the_right_score(truth):
+    forecast, wide = perfect(truth).expand_dims(model=2), truth.expand_dims(x=[4, 5])
+    with pytest.raises(ValueError, match=r"y_pred.expand_dims\({'x': y_true\['x'\].values}\)"):
+        evaluate(wide, forecast, "mae")
+    assert evaluate(wide, forecast.expand_dims({"x": wide["x"].values}), "mae").mae == 0
+    twice = truth[[0, *range(60)]]
+    with pytest.raises(ValueError, match=r"more than once; take y_true.drop_duplicates\('time'\)"):
+        evaluate(twice, forecast, "mae")
+    assert evaluate(twice.drop_duplicates("time"), forecast, "mae").mae == 0
+    with pytest.raises(ValueError, match=r"xarray.align\(y_true, y_pred, join='inner'\)"):
+        evaluate(truth[1:], truth[:-1], "mae")
+    assert evaluate(*xr.align(truth[1:], truth[:-1], join="inner"), "mae").mae == 0
+
+
 def test_truths_as_files_hold_them(truth):
     forecast = perfect(truth, start="time")
     from_grib = truth.assign_coords(valid_time=truth.time, step=np.timedelta64(0, "h"))

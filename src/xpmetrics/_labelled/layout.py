@@ -68,26 +68,22 @@ class Layout:
         first = self._resampled(reduced) if self.interval else {}
         added = {regions[0]: regions[1].sizes[regions[0]]} if regions else {}
         leading = groups.sizes if groups else {}
-        masks, ids, count = (
-            {"valid times": known},
-            groups and groups.ids,
-            math.prod(leading.values()),
-        )
+        masks, ids = {"valid times": known}, groups and groups.ids
+        runs = math.prod(leading.values())
+        # Regions are unions of groups where statistics can merge, and otherwise one more axis.
         pieces = None
         sorts = (x.uses(OF_ORDER, self.distribution) for x in call.metrics.values())
         if regions and not (self.interval or averaged or call.is_scaled or any(sorts)):
-            pieces = partition(*regions, grid, count * math.prod(grid.sizes[x] for x in kept))
+            pieces = partition(*regions, grid, runs * math.prod(grid.sizes[x] for x in kept))
         if pieces:
-            ids, count = pieces.within(ids, fields["y_pred"]), count * pieces.members.shape[1]
+            ids = pieces.within(ids, fields["y_pred"])
         elif regions:
             masks["regions"], grid = regions[1], Grid(added | grid.sizes)
-        grid = Grid(dict.fromkeys(first, 0) | grid.sizes)
+        grid = Grid(dict.fromkeys(first, 0) | grid.sizes)  # Only axis 0 is resampled.
+        count = runs * pieces.members.shape[1] if pieces else runs
         sides = self._inputs(call, grid, reduced, averaged, fields, masks, ids, count)
         if pieces:
-            sides = [
-                x._replace(scorer=Unions(pieces.members, math.prod(leading.values())).evaluate)
-                for x in sides
-            ]
+            sides = [x._replace(scorer=Unions(pieces.members, runs).evaluate) for x in sides]
         found = results(call, sides[0], self.interval, paired(call, sides))
         sizes = leading | added
 
