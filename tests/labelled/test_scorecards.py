@@ -175,7 +175,7 @@ def test_times_that_the_truth_lacks_are_refused_or_left_out(rng, truth, is_lazy)
     ],
 )
 def test_the_truth_is_not_copied_for_each_lead(rng, steps, times, options):
-    truth = weather(rng, pd.date_range("2020", periods=80, freq="12h"), lon=400)
+    truth = weather(rng, pd.date_range("2020", periods=80, freq="12h"), lon=1000)
     forecast = perfect(truth, range(40), steps)
     call = partial(evaluate, truth[:times], forecast, "mae", **options)
     assert call().mae.max() == 0

@@ -59,8 +59,9 @@ def shared_coordinates(y_true: Any, y_pred: Any, kept: Sequence[Hashable]) -> An
         side.coords.to_dataset().drop_dims(set(side.dims) - set(kept), errors="ignore")
         for side in (y_true, y_pred)
     )
+    others = y_pred.coords.variables
     both = {
-        n: (y_true[n].variable, y_pred[n].variable) for n in y_true.coords if n in y_pred.coords
+        name: (x, others[name]) for name, x in y_true.coords.variables.items() if name in others
     }
     # A lone label gives way to a whole dimension of them, as that of persistence does.
     theirs = [name for name, (first, second) in both.items() if first.ndim < second.ndim]
