@@ -1,15 +1,17 @@
 """Published statistics that stand in for a set of features."""
 
 import os
-from typing import Self
+from collections.abc import Iterator
+from typing import Any, Self
 
 import numpy as np
 
 from .._typing import Array, ArrayLike
 from .gate import read_arrays
-from .options import check_integer
+from .options import check_choice, check_integer
 
 _ASYMMETRY = 1e-4  # Of the largest variance. Rounding leaves far less, even in float32.
+_ROWS = 2048  # That are widened at a time.
 
 
 class FeatureMoments:
@@ -47,13 +49,55 @@ class FeatureMoments:
         return f"<FeatureMoments of {samples}{len(self.mean)} features>"
 
     @classmethod
+    def of(cls, source: Any, side: str = "y_true") -> Self:
+        """Of an array of shape `(samples, features)`, or of one `side` of a stream of features.
+
+        The stream is an `Accumulator` or a `Metric` of `fid`, or of a metric that keeps features.
+
+        >>> xpm.FeatureMoments.of([[0.0], [2.0]]).covariance.tolist()
+        [[2.0]]
+        """
+        check_choice("side", side, ("y_true", "y_pred"))
+        if hasattr(source, "_snapshot"):
+            return source._snapshot()._feature_moments(side)  # type: ignore[no-any-return]
+        backend, arrays = read_arrays({"y_true": source}, {})
+        if backend.is_chunked:
+            raise TypeError("source is a Dask array; add each chunk to an Accumulator of fid")
+        if (rows := arrays.get("y_true")) is None or rows.ndim != 2:
+            raise ValueError("source must be an Accumulator, or have shape (samples, features)")
+        if "y_true.hidden" in arrays:
+            rows = rows[~arrays["y_true.hidden"].any(1)]
+        if (count := rows.shape[0]) < 2:
+            raise ValueError(f"a covariance needs at least 2 samples, but there are {count}")
+
+        def less(centre: Array) -> Iterator[Array]:
+            for start in range(0, count, _ROWS):
+                yield _on_host("source", rows[start : min(start + _ROWS, count), :]) - centre
+
+        with np.errstate(all="ignore"):
+            first = _on_host("source", rows[0, :])
+            mean = first + sum(block.sum(0) for block in less(first)) / count
+            return cls(mean, sum(block.T @ block for block in less(mean)) / (count - 1), count)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write an `.npz` file that `load` and pytorch-fid read."""
+        count: Any = {} if self.count is None else {"count": self.count}
+        with open(path, "wb") as file:
+            np.savez(file, mu=self.mean, sigma=self.covariance, **count)
+
+    @classmethod
     def load(cls, path: str | os.PathLike[str], count: int | None = None) -> Self:
-        """Read the arrays `mu` and `sigma` of an `.npz` file, as pytorch-fid writes it."""
+        """Read the arrays `mu` and `sigma` of an `.npz` file, as pytorch-fid and `save` write it.
+
+        `count` takes the place of any that the file holds.
+        """
         wanted = "pass an .npz file with the arrays mu and sigma"
         with open(path, "rb") as file:
             try:
                 with np.lib.npyio.NpzFile(file) as stored:
                     mean, covariance = stored["mu"], stored["sigma"]
+                    if count is None and "count" in stored:
+                        count = stored["count"].item()
             except Exception as error:  # Each layer of a damaged archive has a kind of its own.
                 raise ValueError(f"{path} cannot be read ({error}); {wanted}") from error
         return cls(mean, covariance, count)
