@@ -1,14 +1,15 @@
-"""Merging the states of several JAX devices."""
+"""Merging the states of several JAX devices, and LPIPS's networks."""
 
 from collections.abc import Hashable
 
 import jax
 import jax.numpy as jnp
 
+from ._metrics.vision.jax_networks import lpips_network
 from ._streams.suite import Suite
 from ._typing import Array, Arrays
 
-__all__ = ["merge_devices"]
+__all__ = ["lpips_network", "merge_devices"]
 
 
 def merge_devices(suite: Suite, state: Arrays, axis_name: Hashable) -> Arrays:

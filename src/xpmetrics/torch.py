@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
-from ._metrics.vision.networks import fid_network, lpips_network
+from ._metrics.vision.networks import dists_network, fid_network, lpips_network
 from ._streams.ranks import merge_ranks
 
 if TYPE_CHECKING:
     from ._streams.torch_metric import Metric
 
-__all__ = ["Metric", "fid_network", "lpips_network", "merge_ranks"]
+__all__ = ["Metric", "dists_network", "fid_network", "lpips_network", "merge_ranks"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,7 @@
 """LPIPS against the `lpips` package: on VGG16's real weights, and on seeded ones for AlexNet."""
 
+from functools import partial
+
 import lpips as package
 import numpy as np
 import pytest
@@ -93,3 +95,26 @@ def test_inside_a_compiled_step(alex, pair):
     expected = xpm.lpips(*pair, features=alex, **UNIT)
     torch.testing.assert_close(step(*pair) / 2, expected)
     torch.testing.assert_close(total.compute()["lpips"], expected)
+
+
+def test_the_first_call_on_a_device(alex_file, pair):
+    network = lpips_network(weights=alex_file)
+    assert xpm.lpips(*(x.to("meta") for x in pair), features=network, **UNIT).is_meta
+
+
+def test_a_truth_outside_the_range_is_nan(alex, peer, pair):
+    score = partial(xpm.lpips, *(2 * x - 1 for x in pair), features=alex, layout="NCHW")
+    assert score(data_range=2).isnan()
+    torch.testing.assert_close(score(data_range=(-1, 1)), peer(*pair).mean(), rtol=1e-5, atol=0)
+
+
+def test_neither_tf32_nor_autocast_reaches_the_convolutions(alex, pair):
+    seen, cudnn = [], torch.backends.cudnn
+    expected = xpm.lpips(*pair, features=alex, **UNIT)
+    with (
+        alex.layers[0].register_forward_hook(lambda *_: seen.append(cudnn.conv.fp32_precision)),
+        torch.autocast("cpu", torch.bfloat16),
+    ):
+        assert xpm.lpips(*pair, features=alex, **UNIT) == expected
+    assert seen == ["ieee"] * 2
+    assert cudnn.allow_tf32

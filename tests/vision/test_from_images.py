@@ -201,16 +201,17 @@ def test_a_ready_network_gets_nchw_from_0_to_1(backend, rng):
         backend.assert_close(scores, expected, tolerance=2e-5)
 
 
-def test_a_network_that_clips_refuses_a_truth_outside_the_range(rng):
-    network = type(
-        "Clipping", (Pretrained,), {"quantizes": True, "__call__": staticmethod(embed)}
-    )()
+def test_a_ready_network_refuses_a_truth_outside_the_range(rng):
+    network = type("Pooling", (Pretrained,), {"__call__": staticmethod(embed)})()
     images, score = (
         rng.random((9, 3, 6, 8)),
         partial(xpm.fid, features=network, **NCHW, data_range=1),
     )
     assert np.isfinite(score(images, 2 * images - 1))
     assert np.isnan(score(2 * images - 1, images))
+    score = partial(xpm.lpips, 2 * images - 1, 2 * images**2 - 1, features=Ready(), **NCHW)
+    assert np.isnan(score(data_range=2))
+    assert score(data_range=(-1, 1)) == pytest.approx(each_lpips(images, images**2).mean())
 
 
 IMAGES = np.zeros((2, 3, 6, 8))
@@ -218,7 +219,13 @@ REFUSED = [
     (LPIPS, {"features": "vgg"}, "features must be a function"),
     (LPIPS, {"features": embed}, "must give a list"),
     (LPIPS, {"features": lambda x: maps(x[:1])}, "maps of 1 images for 2"),
-    (LPIPS, {"mask": IMAGES[:, 0]}, "mask varies within an image"),
+    (LPIPS, {"group_ids": IMAGES[:, 0] > 0, "num_groups": 2}, "group_ids varies within an image"),
+    (LPIPS, {"weights": IMAGES + 1}, "weighs whole pixels"),
+    (LPIPS, {"features": {"fid": embed}}, "no network for 'lpips'"),
+    (LPIPS, {"quantize": True}, "data_range is required"),
+    (LPIPS, {"features": None, "crop": 1}, "needs features"),
+    (LPIPS, {"crop": 3}, "leaves nothing"),
+    (xpm.dists, {"features": maps, "channel_weights": WEIGHTS}, r"pass shape \(2, 3\)"),
     (LPIPS, {"channel_weights": None}, "channel_weights is required"),
     (LPIPS, {"features": Ready()}, "data_range is required"),
     (LPIPS, {"features": Ready(), "data_range": 1, "layout": "NHWC"}, "RGB or grey"),
@@ -250,6 +257,24 @@ def test_published_moments_stand_for_the_real_images(backend, rng, tmp_path):
     rows = embed(generated)
     for score in (xpm.fid(published, backend.asarray(rows)), accumulator.compute()["fid"]):
         assert_fid(backend, score, reference.fid(real, rows), real, rows)
+
+
+@eager
+def test_moments_of_features_are_saved_as_pytorch_fid_reads_them(backend, rng, tmp_path):
+    rows = features(backend, rng, 2100, 3, offset=1e3)
+    xpm.FeatureMoments.of(backend.asarray(rows)).save(path := tmp_path / "real.npz")
+    with np.load(path) as stored:
+        np.testing.assert_allclose(stored["mu"], rows.mean(0), rtol=1e-13)
+        np.testing.assert_allclose(stored["sigma"], np.cov(rows, rowvar=False), rtol=1e-10)
+    assert [xpm.FeatureMoments.load(path, count).count for count in (None, 5)] == [2100, 5]
+
+
+def test_moments_of_features_leave_out_masked_rows_and_need_two(rng):
+    rows = np.ma.array(rng.random((6, 3)), mask=np.arange(18) == 1)
+    np.testing.assert_allclose(xpm.FeatureMoments.of(rows).mean, rows.data[1:].mean(0))
+    for bad, message in ((rows[:2], "at least 2 samples"), (rows[1], "samples, features")):
+        with pytest.raises(ValueError, match=message):
+            xpm.FeatureMoments.of(bad)
 
 
 def test_moments_pool_with_rows_only_if_they_have_a_count(rng):

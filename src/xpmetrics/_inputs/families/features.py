@@ -12,9 +12,10 @@ from ..gate import item_name, items_of
 from ..options import check_choice, shown
 from ..shapes import flat_column, group_operand, per_sample
 from . import Family
-from .images import C, DataRange, ImageOptions, Images, range_of
+from .images import C, Cropped, D, DataRange, ImageOptions, Images, range_of
 
 Network: TypeAlias = Callable[[Any], Any]
+Networks: TypeAlias = Network | Mapping[str, Network | None] | None  # A mapping is by label.
 
 _OF_ALL_LAYERS = ("sample_weight", "group_ids")
 
@@ -27,6 +28,12 @@ class Source(str):
 
     @classmethod
     def of(cls, label: str, network: Any, arrays: Arrays) -> "Source | None":
+        if isinstance(network, Mapping):
+            if label not in network:
+                raise TypeError(
+                    f"features has no network for {label!r}, only for {shown([*network])}; add one"
+                )
+            network = network[label]
         if network is None or isinstance(network, cls):
             return network
         if not callable(network):
@@ -41,10 +48,13 @@ class Source(str):
 class LayerOptions(ImageOptions, total=False):
     data_range: DataRange
     channel_weights: ArrayLike
+    weights: ArrayLike
+    crop: int
+    quantize: bool
 
 
 class FeatureOptions(TypedDict, total=False):
-    features: Network | None
+    features: Networks
     data_range: DataRange
     layout: str | None
     mask: ArrayLike
@@ -53,17 +63,20 @@ class FeatureOptions(TypedDict, total=False):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layers(Images):
+class Layers(Cropped):
     """Sequences of feature maps. The batch is the first layer's, with the others' operands too.
 
     With `features` the inputs are images, and the batch holds what their maps gave for each.
     """
 
-    arrays: ClassVar[tuple[str, ...]] = ("channel_weights", "data_range", *Images.arrays)
+    arrays: ClassVar[tuple[str, ...]] = ("channel_weights", "data_range", "weights", *Images.arrays)
     unsaved: ClassVar[tuple[str, ...]] = ("channel_weights", "features", "data_range")
+    metric: ClassVar[str] = "lpips"
+    learned: ClassVar[tuple[str, ...]] = ("channel_weights",)  # The operands of channel_weights.
 
     features: Source | None = None
     data_range: DataRange = None
+    quantize: bool = False
     channel_weights: str | None = None  # As a list, it is among the arrays.
 
     def __post_init__(self) -> None:
@@ -71,10 +84,16 @@ class Layers(Images):
         if self.channel_weights is not None:
             check_choice("channel_weights", self.channel_weights, ("uniform",))
         range_of(self.data_range)
+        if (self.crop or self.quantize) and not self.features:
+            raise TypeError(
+                f"crop and quantize apply to images, so {self.metric} needs features to take them; "
+                "pass the network that turns the images into feature maps"
+            )
 
     @property
     def sequences(self) -> tuple[str, ...]:  # type: ignore[override]
-        return ("channel_weights", *(() if self.features else ("y_true", "y_pred", "mask")))
+        of_maps = () if self.features else ("y_true", "y_pred", "mask", "weights")
+        return ("channel_weights", *of_maps)
 
     def arrange(self, backend: Backend, arrays: Arrays) -> Batch:
         if self.features:
@@ -105,22 +124,28 @@ class Layers(Images):
         if not self.channel_weights and not has_list:
             raise TypeError(
                 "channel_weights is required; pass a list of each layer's learned weights, as "
-                "published LPIPS needs, or 'uniform' to give every channel the weight 1"
+                f"published {self.metric.upper()} needs, or 'uniform' to give every channel the "
+                "weight 1"
             )
 
     def _of_images(self, backend: Backend, arrays: Arrays) -> Batch:
-        images = super().arrange(backend, arrays)
-        for name in ("mask", "group_ids"):
-            if name in images.operands and images.operands[name].shape[C:] != (1, 1, 1, 1):
-                raise ValueError(
-                    f"{name} varies within an image, but a network sees every pixel; give one "
-                    "value for each image, or bind it to the other metrics with functools.partial"
-                )
+        images = self._arranged(backend, arrays)
+        if "group_ids" in images.operands and images.operands["group_ids"].shape[C:] != (1,) * 4:
+            raise ValueError(
+                "group_ids varies within an image, but a network scores whole images; give one "
+                "id for each image, or make a call with a mask for each region"
+            )
         shape = (*images.shape[:C], 1, 1, 1, 1)
-        operands = {name: x[..., :1, :1, :1, :1] for name, x in images.operands.items()}
+        kept = ("y_true", "y_pred", *_OF_ALL_LAYERS)  # The "elements" already hold any mask.
+        operands = {n: x[..., :1, :1, :1, :1] for n, x in images.operands.items() if n in kept}
         for name in ("distance", "elements"):
             operands[name] = backend.xp.reshape(arrays[f"{self.features}/{name}"], shape)
         return images._replace(operands=operands, shape=shape)
+
+    def _arranged(self, backend: Backend, arrays: Arrays) -> Batch:
+        batch = super().arrange(backend, arrays)
+        check_whole_pixels(batch)
+        return batch
 
     def _layer(self, backend: Backend, index: int, arrays: Arrays) -> Batch:
         if "C" not in (self.layout or ""):
@@ -130,19 +155,49 @@ class Layers(Images):
         if "group_ids" in arrays and arrays["group_ids"].ndim > 1:
             raise ValueError("group_ids must hold one id per image, since layers differ in size")
         try:
-            batch = super().arrange(backend, arrays)
+            batch = self._arranged(backend, arrays)
         except ValueError as error:
             raise ValueError(f"in layer {index}, {error}") from None
+        if "weights" in batch.operands and math.prod(batch.shape[D:]) == 1:
+            # A map of one place has one weight, which must not be refused for being constant.
+            weights = batch.operands["weights"]
+            batch.operands["weights"] = backend.xp.broadcast_to(weights, batch.shape)
         if (weights := arrays.get("channel_weights")) is not None:
-            channels = batch.shape[C]
-            if [n for n in weights.shape if n != 1] != [channels] * (channels != 1):
+            wanted = len(self.learned), batch.shape[C]
+            if [n for n in weights.shape if n != 1] != [n for n in wanted if n != 1]:
                 raise ValueError(
                     f"channel_weights[{index}] has shape {tuple(weights.shape)}, but that layer "
-                    f"has {channels} channels; pass one weight for each"
+                    f"has {wanted[1]} channels; pass shape {wanted[wanted[0] == 1 :]}"
                 )
-            shape = (*[1] * len(batch.shape[:C]), channels, 1, 1, 1)
-            batch.operands["channel_weights"] = backend.xp.reshape(weights, shape)
+            shape = (wanted[0], *[1] * len(batch.shape[:C]), wanted[1], 1, 1, 1)
+            weights = backend.xp.reshape(weights, shape)
+            batch.operands.update({x: weights[at, ...] for at, x in enumerate(self.learned)})
         return batch
+
+
+@dataclass(frozen=True, kw_only=True)
+class DistsLayers(Layers):
+    """Each channel has two learned weights: for its texture, and for its structure."""
+
+    metric: ClassVar[str] = "dists"
+    learned: ClassVar[tuple[str, ...]] = ("alpha", "beta")
+
+
+def check_whole_pixels(batch: Batch) -> None:
+    if "weights" in batch.operands and batch.operands["weights"].shape[C] != 1:
+        raise ValueError(
+            "weights has a value for each channel, but it weighs whole pixels here; leave out "
+            "the channel axis, or use channel_weights"
+        )
+
+
+def check_width(side: str, width: int, held: int) -> None:
+    """Refuse a batch of features that does not fit a stream's state."""
+    if width != held:
+        raise ValueError(
+            f"{side} has {width} features, but the state holds {held}; every batch must come from "
+            "the same layer of the same network"
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,6 +242,11 @@ class FeatureSets(Family):
                 "the same layer of the same network"
             )
         return sets
+
+    @staticmethod
+    def check_both(sets: Mapping[str, Batch]) -> None:
+        if missing := [side for side in ("y_true", "y_pred") if side not in sets]:
+            raise TypeError(f"{missing[0]} is None, which only a stream allows; pass its features")
 
     def _set(self, backend: Backend, name: str, arrays: Arrays) -> Batch:
         shape = tuple(arrays[name].shape)

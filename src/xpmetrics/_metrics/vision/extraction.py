@@ -4,122 +4,192 @@ The network is no part of a plan, which would keep it alive. It comes among a ca
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
 from typing import Any, ClassVar
 
 from ..._backends import Backend, backend_of
-from ..._formula.terms import HIDDEN
-from ..._inputs.families.images import WITHIN_IMAGE, DataRange, Images, Pictures, range_of
-from ..._inputs.gate import read_arrays
-from ..._plan.images import SIDES
-from ..._typing import Array, ArrayLike, Arrays
+from ..._formula import symbolic as sym
+from ..._formula.terms import HIDDEN, selection
+from ..._inputs.batch import Batch
+from ..._inputs.families.features import FeatureSets, Layers, Network, check_whole_pixels
+from ..._inputs.families.images import WITHIN_IMAGE, C, Pictures, Pixels
+from ..._inputs.feature_moments import FeatureMoments
+from ..._inputs.gate import is_float, read_arrays
+from ..._plan.images import SIDES, Derived, whole_pixels
+from ..._typing import Array, ArrayLike, Arrays, Shape
+from .fidelity import Conversion
+from .modules import run
 
 # In one call of a network. VGG16's feature maps of both sides take 1 kB for each pixel.
 _MOST_PIXELS_ON_HOST, _MOST_PIXELS, _MOST_IMAGES = 2**17, 2**21, 64
+_SELECTING = ("mask", "weights", *HIDDEN)
 
 
 class Pretrained:
     """A network that is given RGB images from 0 to 1 as NCHW, whatever a call's layout."""
 
-    quantizes: ClassVar[bool] = False  # Whether it clips and rounds them to 256 levels.
+    metric: ClassVar[str] = ""  # The one whose `channel_weights` it has.
+    least_side = 1
+
+    def check_shape(self, shape: Shape) -> None:
+        if len(shape) != 4 or shape[1] not in (1, 3):
+            raise ValueError(
+                f"images has shape {shape}, but this network takes RGB or grey images as NCHW; "
+                "for any other layout, pass the network as features="
+            )
+        if min(shape[2:]) < self.least_side:
+            raise ValueError(
+                f"images of size {shape[2:]} are too small: this network needs sides of at least "
+                f"{self.least_side}"
+            )
 
 
 def read_images(values: Arrays) -> tuple[Backend, Arrays]:
-    """The sides that are given, and any `data_range` that is an array."""
-    given = {name: values.get(name) for name in (*SIDES, "data_range")}
-    backend, arrays = read_arrays(given, dict.fromkeys(SIDES, 0))
+    """The images among `values`, and any arrays that go with them, on one backend."""
+    backend, arrays = read_arrays(values, dict.fromkeys(SIDES, 0))
     if backend.is_chunked:
         raise TypeError("features takes no Dask arrays; add each chunk to an Accumulator")
     if (
         backend.takes_operators()
     ):  # It could not see the network's weights, so it must break its graph.
         raise ValueError("features runs outside torch.compile's graph; leave out fullgraph=True")
-    if any(backend.xp.any(arrays[name]) for name in HIDDEN if name in arrays):
-        raise ValueError(
-            "a network sees every pixel, so features takes no masked arrays; fill them"
-        )
     return backend, arrays
 
 
+def own_arrays(values: Arrays, label: str, *options: str) -> Arrays:
+    """The values of these options for one metric, whether they are bound to it or shared."""
+    return {name: values.get(f"{label}/{name}", values.get(name)) for name in options}
+
+
+@dataclass(frozen=True)
+class _Preparation:
+    """From stored pixels to those that a network sees, with the "weights" of any that are selected.
+
+    A masked pixel is black in both images, so that what it held has no effect.
+    """
+
+    conversion: Conversion
+    is_pretrained: bool
+    sides: tuple[str, ...]
+
+    def __call__(self, backend: Backend, operands: Arrays) -> Arrays:
+        shape = tuple(operands["y_true"].shape)
+        images = whole_pixels(Batch(backend, operands, shape, ()))
+        seen, weights = self._stages(tuple(operands))
+        found = seen(images)
+        found = {x: backend.cast(found[x], self._dtype(backend, operands, x)) for x in self.sides}
+        if selecting := {n: x for n, x in images.operands.items() if n in _SELECTING}:
+            pixels = Batch(backend, selecting, (shape[0], 1, *shape[2:]), ())
+            found["weights"] = backend.xp.broadcast_to(weights(pixels)["weights"], pixels.shape)
+        return found
+
+    def _dtype(self, backend: Backend, operands: Arrays, side: str) -> str:
+        dtype, conversion = backend.dtype_name(operands[side]), self.conversion
+        if self.is_pretrained:
+            return "float64" if dtype == "float64" else "float32"
+        is_usual = conversion.scored_range == (0, 255) and "data_range" not in operands
+        is_whole = not conversion.quantize or (dtype == "uint8" and is_usual)
+        return dtype if is_float(dtype) or is_whole else "float32"
+
+    @lru_cache(maxsize=64)  # noqa: B019  It holds no network.
+    def _stages(self, operands: tuple[str, ...]) -> tuple[Derived, Derived]:
+        (black, width), has_widths = self.conversion.scored_range, "data_range" in operands
+        true, pred = self.conversion.pixels(has_widths)
+        if self.is_pretrained:
+            true, pred, black = (true - black) / width, (pred - black) / width, 0.0
+            # A truth that rounds to no level shows that the range is wrong.
+            true = sym.where(sym.abs(true - 0.5) <= 128 / 255, true, sym.nan)
+        elif not self.conversion.quantize:
+            true, pred = map(sym.operand, SIDES)
+        elif has_widths:
+            true, pred = (x * sym.operand("data_range") / width for x in (true, pred))
+        keep, weight = selection(operands)
+        pixels = dict(zip(SIDES, (true, pred), strict=True))
+        return (
+            Derived.of({side: sym.where(keep, pixels[side], black) for side in self.sides}),
+            Derived.of({"weights": sym.where(keep, sym.where(weight > 0, weight, sym.nan), 0)}),
+        )
+
+
 class Feed:
-    """One side's images as a network takes them: a first axis, and then those of `within`."""
+    """Images as a network takes them: a first axis, and then those of `within`."""
 
     def __init__(
         self,
-        network: Callable[[Any], Any],
+        network: Network,
         backend: Backend,
         arrays: Arrays,
-        side: str,
-        layout: str | None,
-        data_range: DataRange,
+        family: FeatureSets | Layers,
+        sides: Sequence[str] = SIDES,
     ) -> None:
-        self._network, self._backend, self._is_truth = network, backend, side == "y_true"
-        self._range, images = range_of(data_range), arrays[side]
-        letters = "".join(Images(layout=layout).letters(tuple(images.shape)))
-        if "C" not in letters:
-            images, letters = backend.xp.expand_dims(images, axis=0), "C" + letters
-        counting = [x for x in letters if x not in WITHIN_IMAGE]
-        self.within = "".join(x for x in letters if x in WITHIN_IMAGE)
-        self.counts = tuple([images.shape[letters.index(x)] for x in counting])
-        self._widths = None
-        if isinstance(network, Pretrained):
-            self._check(arrays, side, Pictures(layout=layout, data_range=data_range))
+        self._network, self._sides = network, sides
+        layout, is_pretrained = family.layout, isinstance(network, Pretrained)
+        crop, quantize = (
+            (family.crop, family.quantize) if isinstance(family, Layers) else (0, False)
+        )
+        conversion = Conversion.of(family.data_range, False, quantize)
+        self._prepare = _Preparation(conversion, is_pretrained, tuple(sides))
+        self._converts = is_pretrained or quantize
+        given = arrays if len(sides) > 1 else arrays | dict.fromkeys(SIDES, arrays[sides[0]])
+        images = Pixels(layout=layout, crop=crop).arrange(backend, given)
+        check_whole_pixels(images)
+        letters = [x for x in layout or "HW" if x in WITHIN_IMAGE]
+        self.within = "".join(letters if "C" in letters else ["C", *letters])
+        if self._converts:
+            ranged = Pictures(layout=layout, data_range=family.data_range)
+            dtypes = [backend.dtype_name(arrays[side]) for side in SIDES if side in arrays]
+            ranged.check_range(widths := arrays.get("data_range"), *dtypes)
+            if widths is not None:
+                widths = ranged.arrange(backend, given).operands["data_range"]
+                images = images.with_operands({"data_range": widths})
+        if is_pretrained:
+            if "D" in letters:
+                raise ValueError(
+                    f"this network takes images, but layout={layout!r} has a D; give that axis "
+                    "another letter to score each slice"
+                )
+            ranged.check_channels(images, (1, 3), "this network takes RGB or grey images")
             self.within = "CHW"
-        images = backend.xp.permute_dims(
-            images, tuple(map(letters.index, [*counting, *self.within]))
-        )
-        size = tuple(images.shape[len(counting) :])
-        self._images = backend.xp.reshape(images, (math.prod(self.counts), *size))
-        self._pixels = math.prod([n for n, x in zip(size, self.within, strict=True) if x != "C"])
+        self.count = math.prod(counts := images.shape[:C])
 
-    def _check(self, arrays: Arrays, side: str, family: Pictures) -> None:
-        backend, widths = self._backend, arrays.get("data_range")
-        if "D" in self.within:
-            raise ValueError(
-                f"this network takes images, but layout={family.layout!r} has a D; give that axis "
-                "another letter to score each slice"
-            )
-        family.check_range(widths, *(backend.dtype_name(arrays[x]) for x in SIDES if x in arrays))
-        alone = dict.fromkeys(SIDES, arrays[side]) | (
-            {} if widths is None else {"data_range": widths}
-        )
-        batch = family.arrange(backend, alone)
-        family.check_channels(batch, (1, 3), "this network takes RGB or grey images")
-        if widths is not None:
-            each = backend.xp.broadcast_to(
-                batch.operands["data_range"], (*batch.shape[:-4], 1, 1, 1, 1)
-            )
-            self._widths = backend.xp.reshape(each, (math.prod(self.counts), 1, 1, 1))
+        def listed(array: Array) -> Array:
+            if array.shape[:C] != counts:
+                array = backend.xp.broadcast_to(array, (*counts, *array.shape[C:]))
+            return backend.xp.reshape(array, (self.count, *array.shape[C:]))
 
-    def __iter__(self) -> Iterator[Any]:
-        """What the network gives for each few images."""
-        for part in parts_of(self._backend, self._images, self._pixels):
-            images = self._images[part, ...]
-            is_pretrained = isinstance(self._network, Pretrained)
-            yield self._network(self._from_0_to_1(images, part) if is_pretrained else images)
+        operands = {name: listed(array) for name, array in images.operands.items()}
+        self._images = Batch(backend, operands, (self.count, *images.shape[C:]), ())
 
-    def _from_0_to_1(self, images: Array, part: slice) -> Array:
-        backend, xp, (low, width) = self._backend, self._backend.xp, self._range
-        dtype = "float64" if backend.dtype_name(images) == "float64" else "float32"
-        images = backend.cast(images, dtype)
-        if self._widths is None:
-            images = (images - low) / width
-        else:
-            widths = backend.cast(self._widths[part, ...], dtype)
-            is_width = (widths > 0) & xp.isfinite(widths)
-            images = images / xp.where(is_width, widths, xp.full_like(widths, math.nan))
-        if not (self._is_truth and getattr(self._network, "quantizes", False)):
-            return images
-        # A truth that rounds to no level shows that the clipping is to the wrong range.
-        return xp.where(xp.abs(images - 0.5) <= 128 / 255, images, xp.full_like(images, math.nan))
+    def __iter__(self) -> Iterator[Arrays]:
+        """For each few images: what the network gives for each side, and any pixels' "weights"."""
+        images, backend = self._images, self._images.backend
+        sides = [images.operands[side] for side in self._sides]
+        for part in _parts_of(backend, sides, math.prod(images.shape[2:])):
+            found = {name: x[part, ...] for name, x in images.operands.items()}
+            if self._converts or any(name in found for name in _SELECTING):
+                found = backend.call(self._prepare, found)
+            weights = {"weights": found["weights"]} if "weights" in found else {}
+            yield weights | {
+                side: run(self._network, self.ordered(found[side])) for side in self._sides
+            }
+
+    def ordered(self, images: Array) -> Array:
+        """An array with the axes N, C, D, H and W, as the network has them."""
+        letters = WITHIN_IMAGE if "D" in self.within else "CHW"
+        images = images if "D" in self.within else images[:, :, 0, :, :]
+        order = (0, *(1 + letters.index(letter) for letter in self.within))
+        return self._images.backend.xp.permute_dims(images, order)
 
 
-def parts_of(backend: Backend, images: Array, pixels: int) -> list[slice]:
-    """Of the first axis. Autograd or a compiler would hold all the parts at once anyway."""
-    count, most = images.shape[0], _MOST_PIXELS_ON_HOST if backend.is_host else _MOST_PIXELS
-    step = min(most // max(pixels, 1), _MOST_IMAGES) if backend.has_values(images) else count
-    step = max(step, 1)
-    return [slice(start, min(start + step, count)) for start in range(0, max(count, 1), step)]
+def _parts_of(backend: Backend, images: list[Array], pixels: int) -> list[slice]:
+    """Even parts of the first axis. Autograd or a compiler would hold them all at once anyway."""
+    count, most = images[0].shape[0], _MOST_PIXELS_ON_HOST if backend.is_host else _MOST_PIXELS
+    step = max(min(most // max(pixels, 1), _MOST_IMAGES), 1)
+    parts = max(math.ceil(count / step), 1) if all(map(backend.has_values, images)) else 1
+    return [slice(*ends) for ends in pairwise(count * at // parts for at in range(parts + 1))]
 
 
 def joined(parts: list[ArrayLike], home: Backend) -> Array:
@@ -134,3 +204,55 @@ def joined(parts: list[ArrayLike], home: Backend) -> Array:
     return owner.to_numpy(
         owner.cast(whole, "float32") if "16" in owner.dtype_name(whole) else whole
     )
+
+
+def _as_rows(family: FeatureSets, found: Any) -> Array:
+    """What a network gave for a few images, without any axes of length 1 after the second."""
+    if not hasattr(found, "shape"):
+        raise TypeError(
+            f"for {family.features}, features must give an array of shape (images, features), not "
+            f"a {type(found).__name__}; give each metric its own network, in a dict by their names"
+        )
+    if len(found.shape) == 1:  # As `squeeze` leaves the features of one image.
+        return found[None, :]
+    is_pooled = len(found.shape) > 2 and math.prod(found.shape[2:]) == 1
+    return found[(slice(None), slice(None), *[0] * (len(found.shape) - 2))] if is_pooled else found
+
+
+def _extracted(
+    family: FeatureSets, network: Network, backend: Backend, arrays: Arrays, side: str
+) -> Array:
+    images = arrays[side]
+    if family.layout is None and images.ndim and not isinstance(network, Pretrained):
+        parts = _parts_of(backend, [images], math.prod(images.shape[1:]) // 3)
+        count, found = images.shape[0], (run(network, images[part, ...]) for part in parts)
+    else:
+        feed = Feed(network, backend, arrays, family, [side])
+        count, found = feed.count, (each[side] for each in feed)
+    rows = joined([_as_rows(family, each) for each in found], backend)
+    if rows.ndim != 2 or rows.shape[0] != count:
+        raise ValueError(
+            f"features gave shape {tuple(rows.shape)} for {count} images, but {family.features} "
+            "needs (images, features); pool feature maps over space"
+        )
+    return rows
+
+
+def as_sets(family: FeatureSets, values: Arrays) -> Arrays:
+    """Arrays in place of any `FeatureMoments`, and each side's features in place of the network."""
+    values = dict(values)
+    for side in SIDES:
+        if isinstance(values.get(side), FeatureMoments):
+            values[f"{side}.moments"] = values.pop(side)._as_array()
+    if (network := values.pop(f"{family.features}/features", None)) is not None:
+        given = {side: values.get(side) for side in SIDES}
+        backend, arrays = read_images(
+            given | own_arrays(values, f"{family.features}", "data_range")
+        )
+        if any(backend.xp.any(arrays.pop(name)) for name in HIDDEN if name in arrays):
+            raise ValueError(
+                f"{family.features} sees every pixel, so it takes no masked images; fill them"
+            )
+        for side in (side for side in SIDES if side in arrays):
+            values[f"{family.features}/{side}"] = _extracted(family, network, backend, arrays, side)
+    return values

@@ -6,14 +6,12 @@ from typing import NamedTuple, Unpack
 from ..._backends import Backend
 from ..._formula import symbolic as sym
 from ..._inputs.batch import Batch
-from ..._inputs.families.features import FeatureOptions, FeatureSets, Network
-from ..._inputs.feature_moments import FeatureMoments
+from ..._inputs.families.features import FeatureOptions, FeatureSets
 from ..._plan.calls import metric
 from ..._plan.definition import recipe
-from ..._plan.images import SIDES
 from ..._typing import Array, ArrayLike, Arrays
 from . import matrices, moments
-from .extraction import Feed, Pretrained, joined, parts_of, read_images
+from .extraction import as_sets
 from .moments import Moments, MomentsPass
 
 
@@ -75,51 +73,13 @@ def _distance(backend: Backend, real: _Gaussian, generated: _Gaussian) -> Array:
 class _FrechetPass(MomentsPass):
     def score(self, backend: Backend, arrays: Arrays, dtype: str) -> list[Array]:
         sets = self.sets_of(backend, arrays)
-        if missing := [side for side in SIDES if side not in sets]:
-            raise TypeError(f"{missing[0]} is None, which only a stream allows; pass its features")
+        FeatureSets.check_both(sets)
         distance = _distance(backend, *map(_fit_rows, sets.values()))
         return [backend.cast(distance, dtype)] * len(self.outputs)
 
     def compute(self, backend: Backend, state: Arrays) -> list[Array]:
         sets = (_fit_moments(backend, side) for side in self.moments_in(state))
         return [_distance(backend, *sets)] * len(self.outputs)
-
-
-def _extracted(
-    family: FeatureSets, network: Network, backend: Backend, arrays: Arrays, side: str
-) -> Array:
-    images = arrays[side]
-    if family.layout is None and images.ndim and not isinstance(network, Pretrained):
-        count, parts = images.shape[0], parts_of(backend, images, math.prod(images.shape[1:]) // 3)
-        found = [network(images[part, ...]) for part in parts]
-    else:
-        feed = Feed(network, backend, arrays, side, family.layout, family.data_range)
-        count, found = math.prod(feed.counts), [*feed]
-    if not hasattr(found[0], "shape"):
-        raise TypeError(
-            f"for fid, features must give an array of shape (images, features), not a "
-            f"{type(found[0]).__name__}; bind each metric its own network with functools.partial"
-        )
-    rows = joined(found, backend)
-    if rows.ndim < 2 or rows.shape[0] != count or math.prod(rows.shape[2:]) != 1:
-        raise ValueError(
-            f"features gave shape {tuple(rows.shape)} for {count} images, but fid needs (images, "
-            "features); pool feature maps over space"
-        )
-    return rows[(slice(None), slice(None), *[0] * (rows.ndim - 2))]
-
-
-def _as_sets(family: FeatureSets, values: Arrays) -> Arrays:
-    """Arrays in place of any `FeatureMoments`, and each side's features in place of the network."""
-    values = dict(values)
-    for side in SIDES:
-        if isinstance(values.get(side), FeatureMoments):
-            values[f"{side}.moments"] = values.pop(side)._as_array()
-    if (network := values.pop(f"{family.features}/features", None)) is not None:
-        backend, arrays = read_images(values)
-        for side in (side for side in SIDES if side in arrays):
-            values[f"{family.features}/{side}"] = _extracted(family, network, backend, arrays, side)
-    return values
 
 
 @metric(FeatureSets)
@@ -141,4 +101,4 @@ def fid(y_true: ArrayLike, y_pred: ArrayLike, **options: Unpack[FeatureOptions])
     >>> round(float(xpm.fid([[0.0], [2.0]], [[3.0], [5.0]])), 9)
     9.0
     """
-    return recipe(sym.operand("distance"), pass_type=_FrechetPass, expand=_as_sets)
+    return recipe(sym.operand("distance"), pass_type=_FrechetPass, expand=as_sets)

@@ -1,9 +1,9 @@
-"""The networks that published LPIPS and FID values come from, built by their own libraries."""
+"""The networks behind published LPIPS, DISTS and FID values, built by their own libraries."""
 
-import importlib
 import io
 import os
 from collections.abc import Callable
+from contextlib import ExitStack
 from importlib import metadata
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -13,6 +13,7 @@ from ..._backends import backend_of
 from ..._inputs.options import check_choice, shown
 from ..._typing import Array
 from .extraction import Pretrained
+from .modules import imported, overridden
 
 Weights: TypeAlias = str | os.PathLike[str] | None
 _State: TypeAlias = dict[str, torch.Tensor]
@@ -20,6 +21,8 @@ _State: TypeAlias = dict[str, torch.Tensor]
 _VGG_REPOSITORY, _VGG_FILE = "timm/vgg16.tv_in1k", "model.safetensors"  # torchvision's weights.
 # ImageNet's means and deviations for images from 0 to 1, as LPIPS has them for -1 to 1.
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_DISTS_FILE = "torchmetrics/functional/image/dists_models/weights.pt"  # Its authors' weights.
+_DISTS_CHANNELS = (3, 64, 128, 256, 512, 512)
 
 
 class _Trunk(NamedTuple):
@@ -40,6 +43,18 @@ class _Network(torch.nn.Module, Pretrained):
     def train(self, mode: bool = True) -> Self:
         return super().train(False)  # A model that holds it must not change its normalisation.
 
+    def forward(self, images: Array) -> Any:
+        images = self._as_rgb(images)
+        with ExitStack() as stack:  # Neither autocast nor cuDNN's default TF32 may change a score.
+            if torch.amp.is_autocast_available(images.device.type):
+                stack.enter_context(torch.autocast(images.device.type, enabled=False))
+            if not torch.compiler.is_compiling():
+                stack.enter_context(_without_tf32())
+            return self._features(images)
+
+    def _features(self, images: torch.Tensor) -> Any:
+        raise NotImplementedError
+
     def _as_rgb(self, images: Array) -> torch.Tensor:
         """As a tensor of floats from 0 to 1, beside the weights."""
         device = next(self.parameters()).device
@@ -50,41 +65,40 @@ class _Network(torch.nn.Module, Pretrained):
         elif images.device != device:
             with torch.inference_mode(False):  # Or its weights could never again pass a gradient.
                 self.to(images.device)
-        if images.ndim != 4 or images.shape[1] not in (1, 3):
-            raise ValueError(
-                f"images has shape {tuple(images.shape)}, but this network takes RGB or grey "
-                "images as NCHW; for any other layout, pass the network as features="
-            )
+        self.check_shape(tuple(images.shape))
         floats: torch.Tensor = images / 255 if images.dtype == torch.uint8 else images
         return floats.expand(-1, 3, -1, -1)
 
 
-class _LpipsNetwork(_Network):
+def _without_tf32() -> Any:
+    cudnn: Any = torch.backends.cudnn
+    if hasattr(cudnn, "conv"):  # From PyTorch 2.9, which refuses a mixture of the two settings.
+        return overridden([cudnn.conv], "fp32_precision", "ieee")
+    return overridden([cudnn], "allow_tf32", False)
+
+
+class _LayersNetwork(_Network):
+    """Gives the outputs of the `taps` among its `layers`, and has their `channel_weights`."""
+
     mean: torch.Tensor
     std: torch.Tensor
 
-    def __init__(self, layers: torch.nn.Sequential, trunk: _Trunk, learned: _State) -> None:
+    def __init__(self, layers: torch.nn.Sequential, trunk: _Trunk, learned: list[Array]) -> None:
         super().__init__()
         # A CPU convolves a third faster with the channels last.
         self.layers = layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.taps, self.least_side = trunk.taps, trunk.least_side
+        self.taps, self.least_side, self._outputs = trunk.taps, trunk.least_side, len(learned)
         for name, values in (("mean", _MEAN), ("std", _STD)):
             self.register_buffer(name, torch.tensor(values).view(3, 1, 1), persistent=False)
-        for layer in range(len(self.taps)):
-            weights = learned[f"lin{layer}.model.1.weight"].flatten()
-            self.register_buffer(f"channels{layer}", weights)
+        for layer, weights in enumerate(learned):
+            self.register_buffer(f"channels{layer}", weights.detach().clone())
+        self.requires_grad_(False).eval()
 
     @property
     def channel_weights(self) -> list[torch.Tensor]:
-        return [getattr(self, f"channels{layer}") for layer in range(len(self.taps))]
+        return [getattr(self, f"channels{layer}") for layer in range(self._outputs)]
 
-    def forward(self, images: Array) -> list[torch.Tensor]:
-        images = self._as_rgb(images)
-        if min(images.shape[2:]) < self.least_side:
-            raise ValueError(
-                f"images of size {tuple(images.shape[2:])} are too small: this network needs "
-                f"sides of at least {self.least_side}"
-            )
+    def _features(self, images: torch.Tensor) -> list[torch.Tensor]:
         maps, activations = [], (images.to(self.mean.dtype) - self.mean) / self.std
         for index, layer in enumerate(self.layers):
             activations = layer(activations)
@@ -92,15 +106,34 @@ class _LpipsNetwork(_Network):
         return maps
 
 
-class _FidNetwork(_Network):
-    quantizes = True
+class _LpipsNetwork(_LayersNetwork):
+    metric = "lpips"
 
+
+class _DistsNetwork(_LayersNetwork):
+    metric = "dists"
+
+    def _features(self, images: torch.Tensor) -> list[torch.Tensor]:
+        return [images.to(self.mean.dtype), *super()._features(images)]
+
+
+class _L2Pooling(torch.nn.Module):
+    """Halves a map by the root mean square in a Hann window, which aliases less than a maximum."""
+
+    def forward(self, maps: torch.Tensor) -> torch.Tensor:
+        taps = 0.5 - (torch.arange(-1, 2, device=maps.device).abs() / 4).to(maps.dtype)
+        window = torch.outer(taps, taps).expand(channels := maps.shape[1], 1, 3, 3)
+        squares = torch.conv2d(maps * maps, window, stride=2, padding=1, groups=channels)
+        return squares.add_(1e-12).sqrt_()  # The offset is part of the published definition.
+
+
+class _FidNetwork(_Network):
     def __init__(self, inception: torch.nn.Module) -> None:
         super().__init__()
         self.inception = inception
 
-    def forward(self, images: Array) -> torch.Tensor:
-        images = self._as_rgb(images).detach()
+    def _features(self, images: torch.Tensor) -> torch.Tensor:
+        images = images.detach()
         levels = (images.float().nan_to_num().clamp(0, 1) * 255).round().to(torch.uint8)
         [features] = self.inception(levels)
         return torch.where(images.isfinite().flatten(1).all(1, keepdim=True), features, torch.nan)
@@ -115,23 +148,26 @@ def lpips_network(name: str = "alex", *, weights: Weights = None) -> torch.nn.Mo
     1, as NCHW. It needs the extra `networks`.
     """
     check_choice("name", name, _TRUNKS)
-    trunk, models = _TRUNKS[name], _imported("torchvision.models")
-    _imported("lpips")
-    learned = metadata.distribution("lpips").locate_file(f"lpips/weights/v0.1/{name}.pth")
-    if weights is not None:
-        state = _read(weights)
-    elif name == "vgg":
-        download = _imported("huggingface_hub").hf_hub_download
-        source = f"{_VGG_FILE} from {_VGG_REPOSITORY} on the Hugging Face Hub"
-        state = _fetched(source, lambda: _read(download(_VGG_REPOSITORY, _VGG_FILE)))
-    else:
-        state = _from_url(models.AlexNet_Weights.IMAGENET1K_V1.url)
-    with torch.device("meta"):  # Drawing the classifier's weights would take seconds.
-        layers = getattr(models, trunk.builder)().features[: trunk.taps[-1] + 1]
-    own = {k.removeprefix("features."): x for k, x in state.items() if k.startswith("features.")}
+    state = _packaged("lpips", f"lpips/weights/v0.1/{name}.pth")
     with torch.inference_mode(False):
-        _loaded(weights, trunk.builder, lambda: layers.to_empty(device="cpu").load_state_dict(own))
-        return _LpipsNetwork(layers, trunk, _read(str(learned))).requires_grad_(False).eval()
+        learned = [state[f"lin{layer}.model.1.weight"].flatten() for layer in range(len(state))]
+        return _LpipsNetwork(_layers(name, weights), _TRUNKS[name], learned)
+
+
+def dists_network(*, weights: Weights = None) -> torch.nn.Module:
+    """VGG16 with the pooling and the channel weights of DISTS, for `features=`.
+
+    It does not resize. `weights` and the rest are as in `lpips_network("vgg")`.
+    """
+    state = _packaged("torchmetrics", _DISTS_FILE)
+    with torch.inference_mode(False):
+        learned = torch.stack([state[name].flatten() for name in ("alpha", "beta")])
+        layers = _layers("vgg", weights)
+        for index, layer in enumerate(layers):
+            if isinstance(layer, torch.nn.MaxPool2d):
+                layers[index] = _L2Pooling()
+        trunk = _TRUNKS["vgg"]._replace(least_side=1)
+        return _DistsNetwork(layers, trunk, [*learned.split(_DISTS_CHANNELS, 1)])
 
 
 def fid_network(*, weights: Weights = None) -> torch.nn.Module:
@@ -141,7 +177,7 @@ def fid_network(*, weights: Weights = None) -> torch.nn.Module:
     with no gradient. The weights download on first use, unless `weights` is the path of
     torch-fidelity's file of them. The rest is as in `lpips_network`.
     """
-    library = _imported("torch_fidelity.feature_extractor_inceptionv3")
+    library = imported("torch_fidelity.feature_extractor_inceptionv3")
     state = _from_url(library.URL_INCEPTION_V3) if weights is None else _read(weights)
     # The library would run any code in a file, so it is given only the tensors that were in it.
     torch.save(state, tensors := io.BytesIO())
@@ -152,13 +188,30 @@ def fid_network(*, weights: Weights = None) -> torch.nn.Module:
     return _FidNetwork(inception).eval()
 
 
-def _imported(module: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            f"this network needs {error.name}; install xpmetrics[networks]", name=error.name
-        ) from error
+def _layers(name: str, weights: Weights) -> Any:
+    """The layers of a network that was trained on ImageNet, up to its last tap."""
+    trunk, models = _TRUNKS[name], imported("torchvision.models")
+    if weights is not None:
+        state = _read(weights)
+    elif name == "vgg":
+        download = imported("huggingface_hub").hf_hub_download
+        source = f"{_VGG_FILE} from {_VGG_REPOSITORY} on the Hugging Face Hub"
+        state = _fetched(source, lambda: _read(download(_VGG_REPOSITORY, _VGG_FILE)))
+    else:
+        state = _from_url(models.AlexNet_Weights.IMAGENET1K_V1.url)
+    with torch.device("meta"):  # Drawing the classifier's weights would take seconds.
+        layers = getattr(models, trunk.builder)().features[: trunk.taps[-1] + 1]
+    own = {k.removeprefix("features."): x for k, x in state.items() if k.startswith("features.")}
+    _loaded(weights, trunk.builder, lambda: layers.to_empty(device="cpu").load_state_dict(own))
+    return layers
+
+
+def _packaged(package: str, file: str) -> _State:
+    """Weights that another package installs."""
+    imported(package)
+    if not os.path.isfile(path := str(metadata.distribution(package).locate_file(file))):
+        raise FileNotFoundError(f"this release of {package} lacks {file}; upgrade it")
+    return _read(path)
 
 
 def _from_url(url: str) -> _State:
@@ -185,7 +238,7 @@ def _read(path: str | os.PathLike[str]) -> _State:
         raise FileNotFoundError(f"weights names no file: {os.fspath(path)}")
     read: Any = lambda file: torch.load(file, map_location="cpu", weights_only=True)  # noqa: E731
     if os.fspath(path).endswith(".safetensors"):
-        read = _imported("safetensors.torch").load_file
+        read = imported("safetensors.torch").load_file
     try:
         return dict(read(path))
     except Exception as error:

@@ -1,97 +1,123 @@
-"""LPIPS, on the feature maps of any network."""
+"""LPIPS and DISTS, on the feature maps of any network."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache, reduce
 from typing import Any, Unpack
 
 from ..._formula import symbolic as sym
-from ..._formula.statistics import WEIGHT, mean, tally
+from ..._formula.statistics import WEIGHT, mean, tally, total, variance
+from ..._formula.symbolic import Symbol
 from ..._inputs.batch import Batch
-from ..._inputs.families.features import LayerOptions, Layers, Network
-from ..._inputs.families.images import C, Images
+from ..._inputs.families.features import DistsLayers, LayerOptions, Layers, Networks
+from ..._inputs.families.images import C
 from ..._inputs.gate import items_of
 from ..._plan.calls import metric
 from ..._plan.definition import recipe
-from ..._plan.images import SIDES, Blockwise, Derived, PerImage, along_channels, whole_pixels
-from ..._plan.stages import Reduce
+from ..._plan.images import (
+    PRED,
+    SIDES,
+    TRUE,
+    Blockwise,
+    Derived,
+    PerImage,
+    along_channels,
+    whole_pixels,
+)
+from ..._plan.stages import Reduce, Stage
 from ..._typing import Array, ArrayLike, Arrays
-from .extraction import Feed, joined, read_images
+from .layers import with_distances
 
-_NORM_OFFSET = 1e-10  # Part of the published definition.
+# Parts of the published definitions.
+_NORM_OFFSET, _DISTS_OFFSET = 1e-10, 1e-6
+
+
+def _learned(name: str) -> Symbol:
+    """A channel's weight, which is 1 if none are given."""
+    weight = sym.operand(name)
+    return sym.where(sym.leaf("given", name), sym.where(weight >= 0, weight, sym.nan), 1)
+
 
 # Beside the offset, squares that underflow do not matter, and a tally is not checked for them.
 _SCALES = Reduce.of(
     {f"{x} scale": 1 / (sym.sqrt(tally(sym.square(sym.operand(x)))) + _NORM_OFFSET) for x in SIDES}
 ).or_else(1.0)
-_TRUE, _PRED = (sym.operand(side) * sym.operand(f"{side} scale") for side in SIDES)
-_LEARNED = sym.operand("channel_weights")
-_WEIGHT = sym.where(
-    sym.leaf("given", "channel_weights"), sym.where(_LEARNED >= 0, _LEARNED, sym.nan), 1
+_UNIT_ERROR = PRED * sym.operand("y_pred scale") - TRUE * sym.operand("y_true scale")
+_DISTANCE = Reduce.of(
+    {"mean": mean(_learned("channel_weights") * sym.square(_UNIT_ERROR)), "count": WEIGHT}
+).or_else(0.0)
+
+# Each is 1 less the published similarity, in a form that gives equal maps exactly 0.
+_MEANS = sym.square(mean(TRUE)) + sym.square(mean(PRED)) + _DISTS_OFFSET
+_DISSIMILARITIES = Reduce.of(
+    {
+        "texture": sym.square(mean(PRED - TRUE)) / _MEANS,
+        "structure": variance(PRED - TRUE) / (variance(TRUE) + variance(PRED) + _DISTS_OFFSET),
+        "places": WEIGHT,
+    }
+).or_else(0.0)
+_ALPHA, _BETA = map(_learned, DistsLayers.learned)
+_OVER_CHANNELS = Reduce.of(
+    {
+        "sum": total(_ALPHA * sym.operand("texture") + _BETA * sym.operand("structure")),
+        "learned": total(_ALPHA + _BETA + 0 * sym.operand("places")),
+        "count": total(sym.operand("places")),
+    }
 )
-_DISTANCE = Reduce.of({"mean": mean(_WEIGHT * sym.square(_PRED - _TRUE)), "count": WEIGHT}).or_else(
-    0.0
-)
+
+
+def _lpips_of_layer(layer: Batch) -> Arrays:
+    return _DISTANCE(layer.with_operands(along_channels(layer, _SCALES)))
+
+
+def _lpips_of_image(channels: tuple[int, ...]) -> Symbol:
+    return reduce(sym.add, [sym.operand(f"mean {at}") * n for at, n in enumerate(channels)])
+
+
+def _dists_of_layer(layer: Batch) -> Arrays:
+    found = _DISSIMILARITIES(layer._replace(reduced=layer.reduced[1:]))
+    found |= {name: x for name, x in layer.operands.items() if name in DistsLayers.learned}
+    return _OVER_CHANNELS(layer._replace(operands=found, shape=tuple(found["places"].shape)))
+
+
+def _dists_of_image(channels: tuple[int, ...]) -> Symbol:
+    sums, learned = (
+        reduce(sym.add, [sym.operand(f"{name} {at}") for at in range(len(channels))])
+        for name in ("sum", "learned")
+    )
+    return sums / learned
+
+
+@dataclass(frozen=True)
+class _OverLayers:
+    """The stage that gives each image's "distance", from what `of_layer` finds in each layer.
+
+    That includes a "count" of the layer's elements. Its names are followed by the layer's number
+    in the formula that `of_image` makes from the layers' numbers of channels.
+    """
+
+    of_layer: Stage
+    of_image: Callable[[tuple[int, ...]], Symbol]
+
+    def __call__(self, images: Batch) -> Arrays:
+        shared = {n: x for n, x in images.operands.items() if n in ("sample_mask", "group_mask")}
+        found: Arrays = {}
+        channels = []
+        for index, operands in enumerate(items_of(images.operands)):
+            shape = tuple(operands["y_true"].shape)
+            layer = whole_pixels(images._replace(operands=shared | operands, shape=shape))
+            found |= {f"{name} {index}": x for name, x in self.of_layer(layer).items()}
+            channels.append(shape[C])
+        layers = Batch(images.backend, found, tuple(found["count 0"].shape), ())
+        return _sum_of_layers(self.of_image, tuple(channels))(layers)
 
 
 @lru_cache(maxsize=64)
-def _sum_of_layers(channels: tuple[int, ...]) -> Derived:
+def _sum_of_layers(of_image: Callable[..., Symbol], channels: tuple[int, ...]) -> Derived:
     """An image counts for the elements of its first layer, if no layer is wholly masked."""
-    sums = [sym.operand(f"mean {layer}") * count for layer, count in enumerate(channels)]
     counts = [sym.operand(f"count {layer}") for layer in range(len(channels))]
-    weights = sym.where(reduce(sym.minimum, counts) > 0, counts[0], 0)
-    return Derived.of({"distance": reduce(sym.add, sums), "weights": weights})
-
-
-def _over_layers(images: Batch) -> Arrays:
-    shared = {n: x for n, x in images.operands.items() if n in ("sample_mask", "group_mask")}
-    found: Arrays = {}
-    channels = []
-    for index, operands in enumerate(items_of(images.operands)):
-        layer = images._replace(operands=shared | operands, shape=tuple(operands["y_true"].shape))
-        layer = whole_pixels(layer)
-        distance = _DISTANCE(layer.with_operands(along_channels(layer, _SCALES)))
-        found |= {f"{name} {index}": x for name, x in distance.items()}
-        channels.append(layer.shape[C])
-    layers = Batch(images.backend, found, tuple(found["mean 0"].shape), ())
-    return _sum_of_layers(tuple(channels))(layers)
-
-
-def _as_layers(maps: Any) -> list[Array]:
-    if not isinstance(maps, list | tuple | Mapping) or not maps:
-        raise TypeError(
-            f"for lpips, features must give a list with the feature maps of each layer, not a "
-            f"{type(maps).__name__}; bind each metric its own network with functools.partial"
-        )
-    return [*(maps.values() if isinstance(maps, Mapping) else maps)]
-
-
-def _from_images(family: Layers, values: Arrays) -> Arrays:
-    """Each image's distance in place of the network, so that few feature maps are held at once."""
-    label, values = family.features, dict(values)
-    if (network := values.pop(f"{label}/features", None)) is None:
-        return values
-    backend, arrays = read_images(values)
-    Images(layout=family.layout).arrange(backend, arrays)  # For its checks.
-    learned = values.get(f"{label}/channel_weights", values.get("channel_weights"))
-    if learned is None and not family.channel_weights:
-        learned = getattr(network, "channel_weights", None)
-    family.check_weights(learned is not None)
-    true, pred = (
-        Feed(network, backend, arrays, x, family.layout, family.data_range) for x in SIDES
-    )
-    options: Any = {"layout": f"N{true.within}", "reduction": "none"}
-    options["channel_weights"] = family.channel_weights or learned
-    distances = []
-    for maps in zip(true, pred, strict=True):
-        distances.append(lpips(*map(_as_layers, maps), **options))
-        size = math.prod(_as_layers(maps[0])[0].shape[1:])
-        del maps
-    distance = joined(distances, backend)
-    if tuple(distance.shape) != (count := math.prod(true.counts),):
-        raise ValueError(f"features gave the maps of {distance.shape[0]} images for {count}")
-    elements = backend.full((count,), size)
-    return values | {f"{label}/distance": distance, f"{label}/elements": elements}
+    weights = sym.where(reduce(sym.minimum, counts) <= 0, 0, counts[0])
+    return Derived.of({"distance": of_image(channels), "weights": weights})
 
 
 def _weighted(images: Batch) -> Batch:
@@ -99,22 +125,36 @@ def _weighted(images: Batch) -> Batch:
     return images.with_operands({"weights": images.operands["elements"]})
 
 
+def _expand(family: Layers, values: Arrays) -> Arrays:
+    return with_distances([family], values)
+
+
+def _recipe(features: Networks, stage: Stage) -> Any:
+    score = mean(sym.operand("distance"))
+    if features:
+        return recipe(score, stages=(_weighted,), expand=_expand)
+    return recipe(score, stages=(PerImage(stage),))
+
+
 @metric(Layers)
 def lpips(
     y_true: ArrayLike,
     y_pred: ArrayLike,
     *,
-    features: Network | None = None,
+    features: Networks = None,
     **options: Unpack[LayerOptions],
 ) -> Array:
     """Learned perceptual distance, from images and a network, or from two lists of feature maps.
 
     `features` takes a batch of images and gives a list with an array for each layer.
     `xpmetrics.torch.lpips_network` makes the published ones, which need `data_range` as `psnr`
-    does. Without `features`, the inputs are such lists, `layout` describes the maps, and `mask` is
-    a list too. `channel_weights` is required unless the network brings its own: a list of each
-    layer's learned weights `w`, or `"uniform"` for a weight of 1 on every channel. Each norm is
-    taken along C, at one place of a layer.
+    does. The network sees the images after `quantize` and `crop`, with masked pixels black, and a
+    feature counts by the mean `mask` and `weights` of its pixels. Without `features`, the inputs
+    are such lists, `layout` describes the maps, and `mask` and `weights` are lists too.
+
+    `channel_weights` is required unless the network brings its own: a list of each layer's learned
+    weights `w`, or `"uniform"` for a weight of 1 on every channel. Each norm is taken along C, at
+    one place of a layer.
 
     - Formula: `sum over layers of mean(sum over C of w (p / norm(p) - t / norm(t))^2)`
     - Unit: none
@@ -126,7 +166,34 @@ def lpips(
     >>> round(float(xpm.lpips(red, green, layout="HWC", **options)), 6)
     2.0
     """
-    score = mean(sym.operand("distance"))
-    if features:
-        return recipe(score, stages=(_weighted,), expand=_from_images)
-    return recipe(score, stages=(PerImage(Blockwise(_over_layers)),))
+    return _recipe(features, Blockwise(_OverLayers(_lpips_of_layer, _lpips_of_image)))
+
+
+@metric(DistsLayers)
+def dists(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    features: Networks = None,
+    **options: Unpack[LayerOptions],
+) -> Array:
+    """Deep image structure and texture distance, from images and a network, or from feature maps.
+
+    It takes what `lpips` takes, with `data_range`, `quantize` and `weights` as there.
+    `xpmetrics.torch.dists_network` makes the published network. Each layer's `channel_weights` have
+    shape `(2, channels)`: a row of `alpha` and one of `beta`. Together they are scaled to sum to 1
+    over all layers. `mt` and `mp` are the means of one channel's two maps, `vt` and `vp` their
+    variances, and `cov` their covariance. `c` is 1e-6.
+
+    - Formula: `1 - sum over channels of (alpha (2 mt mp + c) / (mt^2 + mp^2 + c) + beta (2 cov + c)
+      / (vt + vp + c))`
+    - Unit: none
+    - Best: 0
+    - Source: Ding, Ma, Wang and Simoncelli (2020)
+
+    >>> dark, light = np.full((4, 4), 1.0), np.full((4, 4), 2.0)
+    >>> options = {"features": lambda images: [images], "channel_weights": "uniform"}
+    >>> round(float(xpm.dists(dark, light, **options)), 6)
+    0.1
+    """
+    return _recipe(features, _OverLayers(_dists_of_layer, _dists_of_image))

@@ -1,0 +1,269 @@
+"""Scores of two sets of features that come from their pairs: KID, MMD, precision and recall."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Unpack
+
+import numpy as np
+
+from ..._backends import Backend
+from ..._formula import symbolic as sym
+from ..._inputs.families.features import FeatureOptions, FeatureSets
+from ..._inputs.options import check_choice, check_integer, check_positive
+from ..._plan.calls import metric
+from ..._plan.definition import recipe
+from ..._typing import Array, ArrayLike, Arrays
+from .extraction import as_sets
+from .kept_features import Measure, PairsPass, Sets, measured
+from .pairs import Blocks, Fold, Pairs, Rows, any_of, picked, smallest, summed
+
+_LAST = 2**31 - 1  # A lot that sorts after any that is drawn.
+# Only a repeat's products all have one sign, and so round as far as `Blocks.rounding` allows.
+_MOST_SLACK = 1e-6
+
+
+@dataclass(frozen=True)
+class _Discrepancy(Measure):
+    """The squared maximum mean discrepancy.
+
+    Terms of a kernel that depend on one row alone cancel in it, so `kernel` leaves them out.
+    """
+
+    biased: bool = False  # Only for a kernel that gives 0 on the diagonal.
+
+    def kernel(self, pairs: Pairs) -> Array:
+        raise NotImplementedError
+
+    def within(self) -> list[Fold]:
+        return [Fold(lambda x: x.backend.where(x.count, self.kernel(x), 0.0), summed)]
+
+    def across(self, sets: Sets, within: list[list[Array]]) -> list[Fold]:
+        return self.within()
+
+    def scores(self, sets: Sets, within: list[list[Array]], across: list[Array]) -> Arrays:
+        backend, groups = sets.backend, sets.num_groups
+        sizes = [each.sizes(groups) for each in sets.alone]
+        real, generated = (
+            backend.divide(each.mean(sums, groups), size if self.biased else size - 1)
+            for each, [sums], size in zip(sets.alone, within, sizes, strict=True)
+        )
+        between = backend.divide(sets.together[0].mean(across[0], groups), sizes[1])
+        score = (real - between) + (generated - between)
+        return {"": backend.where(score < 0, 0.0, score) if self.biased else score}
+
+
+@dataclass(frozen=True)
+class _Cubic(_Discrepancy):
+    def kernel(self, pairs: Pairs) -> Array:
+        """Of `(a + p + q + s)^3`, the terms that hold `s`, or both `p` and `q`.
+
+        With the rows written as `origin + u` and `origin + v`, these four are `origin.origin / d
+        + 1`, `origin.u / d`, `origin.v / d` and `u.v / d`. So no large `a^3` has to cancel.
+        """
+        origin = pairs.sets[0].origin
+        width = origin.shape[1]
+        a = pairs.backend.xp.sum(origin * origin, keepdims=True) / width + 1
+        p, q, s = pairs.first("along") / width, pairs.second("along") / width, pairs.dots / width
+        rest = (a + p) + q
+        return (3 * p) * q * (rest + a) + s * (3 * rest * (rest + s) + s * s)
+
+
+@dataclass(frozen=True)
+class _Gaussian(_Discrepancy):
+    sigma: float = 1.0
+
+    def kernel(self, pairs: Pairs) -> Array:
+        """Less 1, which keeps its digits when `sigma` is wide."""
+        backend, distances = pairs.backend, pairs.distances
+        is_repeat = distances <= pairs.first("squares") * (2 * pairs.sets[0].rounding)
+        return backend.expm1(backend.where(is_repeat, 0.0, distances) * (-0.5 / self.sigma**2))
+
+
+@dataclass(frozen=True)
+class _Subsets(Measure):
+    """KID's mean and deviation over random subsets."""
+
+    count: int
+    size: int
+    seed: int
+
+    def check(self, side: str, rows: int) -> None:
+        if rows < self.size:
+            raise ValueError(
+                f"subset_size is {self.size}, but {side} has {rows} samples; use a smaller one, or "
+                "leave out subsets, subset_size and seed to score all pairs"
+            )
+
+    def scores(self, sets: Sets, within: list[list[Array]], across: list[Array]) -> Arrays:
+        backend, xp, groups = sets.backend, sets.backend.xp, sets.num_groups
+        lots = [self._lots(backend, side, x.ids.shape[0]) for side, x in enumerate(sets.rows)]
+
+        def of_subset(group: Any, subset: Any) -> Arrays:
+            pairs = zip(sets.rows, lots, strict=True)
+            chosen = [self._drawn(backend, rows, group, x[subset, :]) for rows, x in pairs]
+            return measured([_Cubic()], Sets(backend, chosen, None))[0]
+
+        def of_group(group: Any) -> Arrays:
+            return backend.stacked(partial(of_subset, group), self.count, 0)
+
+        scores = (backend.stacked(of_group, groups, 1) if groups else of_group(0))[""]
+        mean = xp.mean(scores, axis=0)
+        found = {"mean": mean, "std": backend.sqrt(xp.mean((scores - mean[None]) ** 2, axis=0))}
+        return {name: sets.unless_fewer(self.size, x) for name, x in found.items()}
+
+    def _lots(self, backend: Backend, side: int, rows: int) -> Array:
+        """A number for each subset and row. The first rows' are the same however many follow."""
+        lots = np.random.default_rng([self.seed, side]).integers(0, _LAST, (rows, self.count), "i4")
+        return backend.from_numpy(lots.T)
+
+    def _drawn(self, backend: Backend, rows: Rows, group: Any, lots: Array) -> Rows:
+        """The rows of `group` with the lowest lots. The other rows take no lot."""
+        xp, is_member = backend.xp, rows.ids == group
+        turns = backend.running_sum(xp.astype(is_member, backend.index_dtype))[:-1]
+        lots = xp.where(is_member, backend.take(lots, turns), xp.full_like(lots, _LAST))
+        features, ids = picked(
+            backend, rows, backend.argsort(lots)[: min(self.size, lots.shape[0])]
+        )
+        return Rows(features, xp.astype(ids == group, backend.index_dtype) - 1)
+
+
+@dataclass(frozen=True)
+class _Balls(Measure):
+    """Each sample's ball reaches its `k`th nearest neighbour in its own set."""
+
+    k: int
+
+    def within(self) -> list[Fold]:
+        return [Fold(lambda pairs: pairs.distances, partial(smallest, self.k))]
+
+    def across(self, sets: Sets, within: list[list[Array]]) -> list[Fold]:
+        closed, opened = f"closed {self.k}", f"open {self.k}"
+        for alone, together, [nearest] in zip(sets.alone, sets.together, within, strict=True):
+            together.values[closed], together.values[opened] = self._radii(alone, together, nearest)
+        return [
+            Fold(lambda pairs: pairs.distances <= pairs.first(closed), any_of, side=1),
+            Fold(lambda pairs: pairs.distances <= pairs.second(closed), any_of),
+            Fold(lambda pairs: pairs.distances <= pairs.first(opened), summed),
+        ]
+
+    def _radii(self, alone: Blocks, together: Blocks, nearest: Array) -> tuple[Array, Array]:
+        """Squared, with the ball's surface and without, but either way with repeats of its centre.
+
+        Distances that only rounding tells apart count as equal.
+        """
+        backend, xp, radii = alone.backend, alone.backend.xp, nearest[:, -1]
+        squares = xp.maximum(alone.values["squares"], together.values["squares"])
+        slack = (2 * squares + radii) * min(2 * alone.rounding, _MOST_SLACK)
+        repeats = 2 * squares * alone.rounding
+        closed, opened = (
+            backend.where(xp.isfinite(slack), xp.maximum(x, repeats), 0.0)
+            for x in (radii + slack, radii - slack)
+        )
+        return closed, opened
+
+    def scores(self, sets: Sets, within: list[list[Array]], across: list[Array]) -> Arrays:
+        (real, generated), groups = sets.together, sets.num_groups
+        is_realistic, is_recalled, neighbours = across
+        per_generated = real.sizes(groups) / (self.k * generated.sizes(groups))
+        found = {
+            "precision": generated.mean(is_realistic, groups),
+            "recall": real.mean(is_recalled, groups),
+            "density": real.mean(neighbours, groups) * per_generated,
+            "coverage": real.mean(neighbours > 0, groups),
+        }
+        return {name: sets.unless_fewer(self.k + 1, x) for name, x in found.items()}
+
+
+def _recipe(measure: Measure, *parts: str) -> Any:
+    scores = {part: sym.leaf("of pairs", (measure, part)) for part in parts or [""]}
+    return recipe(scores if parts else scores[""], pass_type=PairsPass, expand=as_sets)
+
+
+@metric(FeatureSets)
+def kid(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    subsets: int | None = None,
+    subset_size: int | None = None,
+    seed: int | None = None,
+    **options: Unpack[FeatureOptions],
+) -> Any:
+    """Kernel Inception distance between real and generated features.
+
+    It takes features, or images with `features`, `layout` and `data_range`, as `fid` does.
+    It is the unbiased squared maximum mean discrepancy over all pairs, and so can be negative.
+    Given any of `subsets` (100), `subset_size` (1000) and `seed` (0), it is a dict of the `mean`
+    and `std` over that many random subsets of each set, as papers report it. A set of fewer than
+    two samples scores NaN. `x` and `y` are two different samples of `f` features.
+
+    - Formula: `mean k(real, real) + mean k(generated, generated) - 2 mean k(real, generated)`,
+      with `k(x, y) = (x.y / f + 1)^3`
+    - Unit: none
+    - Best: 0
+    - Source: Binkowski, Sutherland, Arbel and Gretton (2018)
+
+    >>> float(xpm.kid([[0.0], [1.0]], [[1.0], [2.0]]))
+    9.5
+    """
+    if subsets is None and subset_size is None and seed is None:
+        return _recipe(_Cubic())
+    measure = _Subsets(
+        check_integer("subsets", 100 if subsets is None else subsets, least=1),
+        check_integer("subset_size", 1000 if subset_size is None else subset_size, least=2),
+        check_integer("seed", 0 if seed is None else seed, least=0),
+    )
+    return _recipe(measure, "mean", "std")
+
+
+@metric(FeatureSets)
+def mmd(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sigma: float,
+    biased: bool = False,
+    **options: Unpack[FeatureOptions],
+) -> Array:
+    """Squared maximum mean discrepancy with a Gaussian kernel.
+
+    It takes features, or images with `features`, `layout` and `data_range`, as `fid` does.
+    `sigma` is the kernel's width, in the features' unit. With `biased`, each sample also pairs
+    with itself, and the score is never negative.
+
+    - Formula: as `kid`, with `k(x, y) = exp(-norm(x - y)^2 / (2 sigma^2))`
+    - Unit: none
+    - Best: 0
+    - Source: Gretton, Borgwardt, Rasch, Schoelkopf and Smola (2012)
+
+    >>> round(float(xpm.mmd([[0.0], [0.0]], [[1.0], [1.0]], sigma=1)), 6)
+    0.786939
+    """
+    check_choice("biased", biased, (False, True))
+    return _recipe(_Gaussian(biased, check_positive("sigma", sigma)))  # type: ignore[no-any-return]
+
+
+@metric(FeatureSets, greater_is_better=True)
+def precision_recall(
+    y_true: ArrayLike, y_pred: ArrayLike, *, k: int = 3, **options: Unpack[FeatureOptions]
+) -> Arrays:
+    """A dict of `precision`, `recall`, `density` and `coverage`.
+
+    It takes features, or images with `features`, `layout` and `data_range`, as `fid` does.
+    Each sample has a ball that reaches its `k`th nearest neighbour in its own set. Precision is the
+    share of generated samples in some real ball, and recall the share of real samples in some
+    generated ball. Density is the mean number of real balls around a generated sample, over `k`,
+    and coverage the share of real balls that hold one. A sample on a ball's surface counts for the
+    first two alone, unless it repeats the centre. A set of `k` or fewer samples scores NaN.
+
+    - Formula: shares of samples within the other set's `k`-nearest-neighbour balls
+    - Unit: none
+    - Best: 1
+    - Source: Kynkaanniemi et al. (2019); Naeem, Oh, Uh, Choi and Yoo (2020)
+
+    >>> scores = xpm.precision_recall([[0.0], [1.0], [3.0]], [[0.5], [9.0]], k=1)
+    >>> float(scores["precision"]), float(scores["recall"])
+    (0.5, 1.0)
+    """
+    measure = _Balls(check_integer("k", k, least=1))
+    return _recipe(measure, "precision", "recall", "density", "coverage")  # type: ignore[no-any-return]

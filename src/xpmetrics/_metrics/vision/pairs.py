@@ -1,0 +1,233 @@
+"""Every pair of two sets of features, a block at a time, so that no matrix of them all is held.
+
+What is found in a block is at once folded into a few numbers for each of its rows.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from ..._backends import Backend
+from ..._caching import cached_property
+from ..._formula import symbolic as sym
+from ..._formula.statistics import mean
+from ..._inputs.batch import Batch
+from ..._plan.scoring import Scorer
+from ..._typing import Array, Arrays
+
+# In a block: enough for a matrix product to run at full speed, and few enough to keep memory flat.
+_MOST_ROWS, _MOST_NUMBERS = 1280, 2**22
+_ROWS_FOR_CENTRE = 63
+_RUN = 16  # Values that `smallest` judges by their minimum.
+_MEAN = Scorer([mean(sym.operand("values"))])
+
+
+class Rows(NamedTuple):
+    """A set of features. Two rows form a pair if they have the same id, unless it is negative."""
+
+    features: Array
+    ids: Array
+
+
+def picked(backend: Backend, rows: Rows, order: Array) -> Rows:
+    """The rows at these places. `take` would first copy all of an array that is not in C order."""
+    features = backend.xp.take_along_axis(rows.features, order[:, None], axis=0)
+    return Rows(features, backend.take(rows.ids, order))
+
+
+def centre_of(backend: Backend, rows: Rows) -> Array:
+    """Each feature's median over a few rows, of shape (1, d). An outlier would move a mean."""
+    xp = backend.xp
+    order = backend.argsort(backend.cast(rows.ids < 0, "int32"))
+    features, ids = picked(backend, rows, order[: min(_ROWS_FOR_CENTRE, order.shape[0])])
+    features = backend.detach(backend.widen(features))
+    counts = xp.isfinite(features) & (ids >= 0)[:, None]
+    middle = xp.astype(summed(backend, counts.mT).mT // 2, backend.index_dtype)
+    ordered = xp.sort(backend.where(counts, features, math.inf), axis=0)
+    median = xp.take_along_axis(ordered, middle, axis=0)
+    return backend.where(xp.isfinite(median), median, 0.0)
+
+
+class Blocks:
+    """A set less a `centre`, in blocks of one length. `values` holds vectors with a number a row.
+
+    The last block overlaps the one before it, and gives the rows that it repeats the id -1.
+    "squares" is each row's squared distance from `centre`. "along" and "shift" serve `Pairs.dots`,
+    which is about `origin`.
+    """
+
+    def __init__(self, backend: Backend, rows: Rows, centre: Array, origin: Array) -> None:
+        self.backend, self.centre, self.origin, self._rows = backend, centre, origin, rows
+        xp, (total, width) = backend.xp, rows.features.shape
+        self.count = math.ceil(total / min(_MOST_ROWS, max(_MOST_NUMBERS // width, _RUN)))
+        self.length = math.ceil(total / self.count)
+        slots = backend.arange(self.count * self.length)
+        last = slots.shape[0] - self.length
+        places = xp.where(slots < last, slots, slots - (slots.shape[0] - total))
+        is_new = (slots < last) | (places >= last)
+        ids = xp.where(is_new, backend.take(rows.ids, places), backend.index(-1))
+        self.values: Arrays = {"places": places, "ids": ids}
+        gap = centre - origin
+
+        def measure(index: Any) -> Arrays:
+            features = self.features(index)
+            along, shift = backend.xp.unstack(
+                backend.matmul(features, xp.concat([origin, gap]).mT), axis=1
+            )
+            return {
+                "squares": backend.sum(features * features, 1),
+                "along": along + backend.sum(origin * gap, 2),
+                "shift": shift + backend.sum(gap * gap, 2) / 2,
+            }
+
+        found = backend.stacked(measure, self.count, 0)
+        self.values |= {name: xp.reshape(x, (-1,)) for name, x in found.items()}
+
+    def features(self, index: Any) -> Array:
+        """One block's rows. The `index` is an array inside a compiled loop."""
+        backend, features = self.backend, self._rows.features
+        if isinstance(index, int):
+            start = min(index * self.length, features.shape[0] - self.length)
+            features = features[start : start + self.length, :]
+        else:
+            features = backend.xp.take(features, self.vector("places", index), axis=0)
+        centred = backend.widen(features) - self.centre
+        if not backend.is_traced(features):
+            return centred
+        # A NaN in a row that forms no pair would still reach the gradients of the others.
+        return backend.where(self.vector("ids", index)[:, None] >= 0, centred, 0.0)
+
+    def vector(self, name: str, index: Any) -> Array:
+        """One block's part of one of `values`."""
+        return self.backend.xp.reshape(self.values[name], (self.count, self.length))[index, :]
+
+    def mean(self, values: Array, num_groups: int | None) -> Array:
+        """Of a number for each row, in each group. NaN if a feature there is not finite."""
+        backend, ids = self.backend, self.values["ids"]
+        values = backend.widen(backend.xp.reshape(values, (-1,)))
+        operands = {"group_ids": ids} if num_groups else {"mask": ids >= 0}
+        is_finite = backend.xp.isfinite(self.values["squares"])
+        operands["values"] = backend.where(is_finite, values, math.nan)
+        return _MEAN.score(Batch(backend, operands, tuple(ids.shape), (0,), (), num_groups))[0]
+
+    def sizes(self, num_groups: int | None) -> Array:
+        """How many rows each group has."""
+        backend, ids = self.backend, self.values["ids"]
+        ordered = backend.xp.sort(ids)
+        below = backend.search(ordered, backend.arange((num_groups or 1) + 1))
+        sizes = backend.widen(below[1:] - below[:-1])
+        return sizes if num_groups else sizes[0]
+
+    @property
+    def rounding(self) -> float:
+        """The most that rounding moves a squared distance, as a share of its ends' "squares"."""
+        eps = float(self.backend.xp.finfo(self.backend.work_dtype).eps)
+        return (8 + 4 * math.sqrt(self.centre.shape[1])) * eps
+
+
+class Pairs:
+    """Matrices with a row for each row of one block, and a column for each row of another."""
+
+    def __init__(self, sets: Sequence[Blocks], indices: Sequence[Any], products: Array) -> None:
+        self.backend, self.sets = sets[0].backend, sets
+        self._indices, self._products = indices, products
+
+    def first(self, name: str) -> Array:
+        return self.sets[0].vector(name, self._indices[0])[:, None]
+
+    def second(self, name: str) -> Array:
+        return self.sets[1].vector(name, self._indices[1])[None, :]
+
+    @cached_property
+    def count(self) -> Array:
+        """True for those that are pairs. Within one set, each pair counts once."""
+        ids = self.first("ids")
+        count = self.backend.xp.where(ids < 0, self.backend.index(-2), ids) == self.second("ids")
+        if self.sets[0] is self.sets[1]:
+            count = count & (self.first("places") < self.second("places"))
+        return count
+
+    @cached_property
+    def dots(self) -> Array:
+        """The dot products of the rows, each less the sets' `origin`."""
+        return self._products + self.first("shift") + self.second("shift")
+
+    @cached_property
+    def distances(self) -> Array:
+        """Squared, and infinite for those that do not `count`."""
+        distances = (self.first("squares") - 2 * self._products) + self.second("squares")
+        return self.backend.where(self.count, distances, math.inf)
+
+
+class Fold(NamedTuple):
+    """A `term` of the pairs, and how a row's terms become a few numbers.
+
+    `combine` works along the last axis, keeps it, and takes its own results too.
+    """
+
+    term: Callable[[Pairs], Array]
+    combine: Callable[[Backend, Array], Array]
+    side: int = 0  # Across two sets: 0 for the rows of the first, and 1 for those of the second.
+
+
+def summed(backend: Backend, values: Array) -> Array:
+    if values.dtype == backend.xp.bool:
+        values = backend.cast(values, "int32")
+    return backend.xp.sum(values, axis=-1, keepdims=True, dtype=values.dtype)
+
+
+def any_of(backend: Backend, values: Array) -> Array:
+    return backend.xp.any(values, axis=-1, keepdims=True)
+
+
+def smallest(k: int, backend: Backend, values: Array) -> Array:
+    """The `k` smallest of each row, in order.
+
+    They lie in the `k` runs that have the smallest minima, so only those are sorted.
+    """
+    xp, (rows, length) = backend.xp, values.shape
+    if (count := length // _RUN) > k:
+        runs = xp.reshape(values[:, : count * _RUN], (rows, _RUN, count))
+        best = backend.argsort(xp.min(runs, axis=1), stable=False)[:, None, :k]
+        chosen = xp.reshape(xp.take_along_axis(runs, best, axis=-1), (rows, _RUN * k))
+        rest = [values[:, count * _RUN :]] if length % _RUN else []
+        values = xp.concat([chosen, *rest], axis=-1)
+    return xp.sort(values, axis=-1, stable=False)[:, : min(k, length)]
+
+
+def swept(first: Blocks, second: Blocks, folds: Sequence[Fold]) -> list[Array]:
+    """What each fold gives for every row of its side, from one matrix product for each block.
+
+    If the sets are one, a row's result is from all of the other rows, and half the products do.
+    """
+    backend, xp, is_one = first.backend, first.backend.xp, first is second
+    sides = [(0, 1) if is_one else (fold.side,) for fold in folds]
+
+    def visit(index: int, features: Array, start: int, step: Any) -> Arrays:
+        products = backend.matmul(features, second.features(start + step).mT)
+        pairs, found = Pairs((first, second), (index, start + step), products), {}
+        for at, fold in enumerate(folds):
+            term = fold.term(pairs)
+            found |= {f"{at} {x}": fold.combine(backend, term.mT if x else term) for x in sides[at]}
+        return found
+
+    finished: list[list[Array]] = [[] for _ in folds]
+    columns: Arrays = {}  # For the rows of `second` that later blocks of `first` will meet.
+    for index in range(first.count if folds else 0):
+        start = index * is_one
+        visitor = partial(visit, index, first.features(index), start)
+        found = backend.stacked(visitor, second.count - start, 0)
+        for at, fold in enumerate(folds):
+            parts = [*xp.unstack(found[f"{at} 0"])] if 0 in sides[at] else []
+            if (new := found.get(key := f"{at} 1")) is not None:
+                new = xp.reshape(new, (-1, new.shape[-1]))
+                if key in columns:
+                    new = fold.combine(backend, xp.concat([columns[key], new], axis=-1))
+                columns[key] = new
+                if is_one:
+                    parts.append(new[: first.length, :])
+                    columns[key] = new[first.length :, :] if index + 1 < first.count else None
+            if parts:
+                finished[at].append(fold.combine(backend, xp.concat(parts, axis=-1)))
+    return [xp.concat(x) if x else columns[f"{at} 1"] for at, x in enumerate(finished)]

@@ -1,0 +1,121 @@
+"""Users' PyTorch modules as networks."""
+
+import copy
+import threading
+from functools import partial
+
+import pytest
+import torch
+
+import xpmetrics as xpm
+from tests.vision import reference
+from tests.vision.test_from_images import NCHW, Ready
+
+pytestmark = [pytest.mark.backends("torch"), pytest.mark.needs("scipy")]
+
+
+@pytest.fixture
+def images():
+    return torch.rand((2, 65, 3, 4, 4), generator=torch.Generator().manual_seed(0))
+
+
+@pytest.fixture
+def network():
+    """As it is made: in training mode, with parameters that need gradients."""
+    nn = torch.nn
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        return nn.Sequential(nn.Conv2d(3, 5, 4), nn.BatchNorm2d(5), nn.Dropout(), nn.Flatten())
+
+
+def expected_fid(network, images):
+    frozen = copy.deepcopy(network).eval().requires_grad_(False)
+    return pytest.approx(reference.fid(*(frozen(x).double().numpy() for x in images)), abs=1e-6)
+
+
+class Holder:
+    def __init__(self, model):
+        self.model = model
+
+    def __call__(self, images):
+        return self.model(images)
+
+
+WRAPPERS = {
+    "module": lambda model: model,
+    "method": lambda model: model.forward,
+    "closure": lambda model: lambda x: model(x),
+    "partial": lambda model: partial(torch.nn.Sequential.forward, model),
+    "object": Holder,
+    "method of an object": lambda model: Holder(model).__call__,
+}
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_a_module_is_scored_in_evaluation_mode_and_left_as_it_was(wrapper, network, images):
+    network[0].eval()
+    before = copy.deepcopy(network.state_dict())
+    assert xpm.fid(*images, features=WRAPPERS[wrapper](network)).item() == expected_fid(
+        network, images
+    )
+    with pytest.raises(RuntimeError):
+        xpm.fid(*images[:, :, :2], features=WRAPPERS[wrapper](network))
+    assert [x.training for x in network.modules()] == [True, False, True, True, True]
+    torch.testing.assert_close(network.state_dict(), before, rtol=0, atol=0)
+
+
+def test_a_thread_that_finishes_leaves_the_mode_to_one_that_has_not(network, images):
+    entered, finished, scores = threading.Event(), threading.Event(), []
+
+    def slow(batch):
+        entered.set()
+        finished.wait(10)
+        return network(batch)
+
+    def quick(batch):
+        if not entered.is_set():
+            thread.start()
+            entered.wait(10)
+        return network(batch)
+
+    thread = threading.Thread(target=lambda: scores.append(xpm.fid(*images, features=slow)))
+    scores.append(xpm.fid(*images, features=quick))
+    finished.set()
+    thread.join()
+    assert [x.item() for x in scores] == [expected_fid(network, images)] * 2
+    assert network.training
+
+
+@pytest.mark.parametrize("options", [{}, {"quantize": False, "mask": torch.ones(1, 4, 4)}])
+def test_no_graph_is_made_unless_the_images_need_one(options, network, images):
+    graphs = []
+
+    def layers(batch):
+        graphs.append((maps := network[0](batch)).requires_grad)
+        return [maps]
+
+    score = partial(xpm.lpips, features=layers, channel_weights="uniform", **NCHW, **options)
+    assert not score(*images).requires_grad
+    assert not xpm.fid(*images, features=network).requires_grad
+    assert graphs == [False] * 4
+    assert score(images[0], images[1].clone().requires_grad_()).requires_grad
+    assert graphs[4:] == [False, True]
+
+
+@pytest.mark.parametrize("batch", [65, 32])
+def test_a_network_that_ends_in_squeeze(batch, network, images):
+    total = xpm.Accumulator("fid", features=lambda x: network[:3](x).squeeze())
+    for pair in images.split(batch, 1):
+        total.update(*pair)
+    assert total.compute()["fid"].item() == expected_fid(network, images)
+
+
+def test_channel_weights_are_read_once_the_network_has_moved(images):
+    class Following(Ready):
+        channel_weights = (torch.ones(3), torch.ones(2))
+
+        def __call__(self, batch):
+            self.channel_weights = [x.to(batch.device) for x in self.channel_weights]
+            return super().__call__(batch)
+
+    assert xpm.lpips(*images.to("meta"), features=Following(), **NCHW, data_range=1).is_meta
