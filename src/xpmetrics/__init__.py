@@ -56,10 +56,14 @@ from ._metrics.vision.depth import depth_errors as depth_errors
 from ._metrics.vision.fidelity import luma as luma
 from ._metrics.vision.fidelity import psnr as psnr
 from ._metrics.vision.frechet import fid as fid
+from ._metrics.vision.generative import kid as kid
+from ._metrics.vision.generative import mmd as mmd
+from ._metrics.vision.generative import precision_recall as precision_recall
 from ._metrics.vision.motion import endpoint_error as endpoint_error
 from ._metrics.vision.motion import flow_outlier_rate as flow_outlier_rate
 from ._metrics.vision.motion import mpjpe as mpjpe
 from ._metrics.vision.motion import pck as pck
+from ._metrics.vision.perceptual import dists as dists
 from ._metrics.vision.perceptual import lpips as lpips
 from ._metrics.vision.spectral import spectral_angle as spectral_angle
 from ._metrics.vision.structural import ms_ssim as ms_ssim
