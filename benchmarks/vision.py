@@ -1,12 +1,15 @@
-"""SSIM, PSNR, depth errors, LPIPS and FID, beside the libraries and scripts that they replace.
+"""SSIM, PSNR, depth errors and the scores of networks, beside the libraries that they replace.
 
-The rows of LPIPS need the extra `networks`.
+The rows of LPIPS and DISTS need the extra `networks`.
 """
 
+import contextlib
+import io
 import tempfile
 import time
 from functools import partial
 from importlib.util import find_spec
+from unittest import mock
 
 import numpy as np
 
@@ -27,12 +30,16 @@ def run(report):
         depth,
         fid,
         fid_stream,
+        kid,
+        precision_recall,
+        memory_of_pairs,
     ):
         section(report, rng)
     if find_spec("lpips"):
         lpips(report, rng)
+        dists(report, rng)
     else:
-        print("  lpips is not timed; it needs the extra networks")
+        print("  lpips and dists are not timed; they need the extra networks")
 
 
 def noisy_pair(rng, shape, dtype):
@@ -175,8 +182,8 @@ def depth_by_hand(true, pred, mask):
     }
 
 
-def feature_sets(report, rng):
-    rows, width = report.size(10_000), report.size(2048)
+def feature_sets(report, rng, rows=10_000):
+    rows, width = report.size(rows), report.size(2048)
     mixing = rng.standard_normal((width, width), np.float32) / np.sqrt(np.float32(width))
     return [
         np.maximum(rng.standard_normal((rows, width), np.float32) @ mixing + shift, 0)
@@ -236,6 +243,62 @@ def fid_stream(report, rng):
     report.faster("fid, the mean update of 50 x 2,048 features", each, "torchmetrics", at_least=1)
 
 
+def kid(report, rng):
+    import torch
+    from torchmetrics.image.kid import KernelInceptionDistance
+
+    real, generated = map(torch.from_numpy, feature_sets(report, rng, 5000))
+    size = report.size(1000, 64)
+    peer = KernelInceptionDistance(torch.nn.Identity(), subset_size=size)
+    peer.update(real, real=True)
+    peer.update(generated, real=False)
+    contenders = {
+        OURS: partial(xpm.kid, real, generated),
+        "subsets": lambda: xpm.kid(real, generated, subset_size=size)["mean"],
+        "torchmetrics": lambda: KernelInceptionDistance.compute(peer)[0],  # Past its cache.
+    }
+    race = report.race(contenders, rounds=1)
+    spread = 0.01 if report.quick else 0  # It scores random subsets.
+    race.check_agreement("torchmetrics", "subsets", rtol=0.02, atol=spread)
+    work = "kid, 5,000 x 2,048 features"
+    report.faster(work, race, "torchmetrics", at_least=2)
+    report.faster(f"{work}, 100 subsets", race, "torchmetrics", ours="subsets")
+
+
+def precision_recall(report, rng):
+    import prdc
+
+    real, generated = feature_sets(report, rng)
+    wide = [x.astype(np.float64) for x in (real, generated)]
+
+    def peer():
+        with contextlib.redirect_stdout(io.StringIO()):
+            return prdc.compute_prdc(real, generated, 3)
+
+    def products():
+        """Whole, and at the same precision. NumPy computes half of a symmetric one."""
+        for first, second in ((0, 0), (1, 1), (0, 1)):
+            wide[first] @ wide[second].T
+
+    contenders = {OURS: partial(xpm.precision_recall, real, generated), "prdc": peer}
+    race = report.race(contenders | {"its products": products}, rounds=1)
+    race.check_agreement("prdc", rtol=0, atol=5 / len(real))  # It rounds distances to float32.
+    work = "precision_recall, 10,000 x 2,048 features"
+    report.faster(work, race, "prdc", at_least=2)
+    report.within(work, race, "its products", at_most=1.5)
+
+
+def memory_of_pairs(report, rng):
+    """With few features, which is quicker. A block of 2,048 adds what the second row shows."""
+    score = partial(xpm.evaluate, metrics=["kid", "precision_recall"])
+    for rows, width in ((50_000, 64), (5000, 2048)):
+        sets = rng.random((2, report.size(rows), width), np.float32)
+        score(*sets[:, :64])
+        extra = peak_extra_megabytes(partial(score, *sets))
+        work = f"kid and precision_recall, {rows:,} x {width:,}"
+        report.figure(work, extra, "MB extra", at_most=512)
+
+
 def lpips(report, rng):
     import lpips as package
     import torch
@@ -276,3 +339,35 @@ def lpips_races(report, work, network, peer, true, pred):
         race = report.race(contenders)
         race.check_agreement("lpips", rtol=1e-4)
         report.faster(label, race, "lpips", at_least=goal)
+
+
+def dists(report, rng):
+    import torch
+    import torchvision
+    from torchmetrics.functional.image import dists as package
+
+    from xpmetrics.torch import dists_network
+
+    vgg, side = torchvision.models.vgg16(), report.size(256, 64)
+    with mock.patch.object(package, "vgg16", lambda weights: vgg):  # Nothing is downloaded.
+        peer, head = package.DISTSNetwork(), package.DISTSNetwork()
+    with tempfile.NamedTemporaryFile(suffix=".pth") as file:
+        torch.save(vgg.features.state_dict(prefix="features."), file.name)
+        network = dists_network(weights=file.name)
+    true, pred = photographs(rng, (2, 3, side, side))
+    with torch.inference_mode():
+        ours, theirs = ([*map(x, (true, pred))] for x in (network, peer.forward_once))
+        head.forward_once = lambda images: theirs[images is pred]
+        whole = {
+            OURS: partial(xpm.dists, true, pred, features=network, layout="NCHW", data_range=1.0),
+            "torchmetrics": lambda: peer(true, pred).mean(),
+        }
+        alone = {
+            OURS: partial(xpm.dists, *ours, layout="NCHW", channel_weights=network.channel_weights),
+            "torchmetrics": lambda: head(true, pred).mean(),
+        }
+        work = "dists, 2 images of 256 x 256"
+        for label, contenders, goal in ((work, whole, 1), (f"{work}, head", alone, 3)):
+            race = report.race(contenders)
+            race.check_agreement("torchmetrics", rtol=1e-3)
+            report.faster(label, race, "torchmetrics", at_least=goal)

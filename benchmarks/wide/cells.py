@@ -24,8 +24,8 @@ def interfaces_of(row, library, size):
     exists = {
         "function": len(row.functions) == 1,
         "evaluate": True,
-        "Accumulator": row.streams,
-        "Metric": row.streams,
+        "Accumulator": row.streams and not row.grows,
+        "Metric": row.streams and not row.grows,
     }
     return [name for name in library.interfaces_for(row) if exists[name] and size >= row.least_size]
 

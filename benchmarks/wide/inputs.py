@@ -93,6 +93,18 @@ def feature_maps(rng, size):
     return arrays | {"channel_weights": weights}
 
 
+def feature_maps_with_two_weights(rng, size):
+    arrays = feature_maps(rng, size)
+    return arrays | {"channel_weights": [np.stack([w, w[::-1]]) for w in arrays["channel_weights"]]}
+
+
+def wide_feature_sets(rng, size):
+    """Few enough rows for the obvious code to hold every pair, and sets that clearly differ."""
+    rows = about(rng, math.sqrt(size))
+    arrays = pair(rng, (2 * rows, about(rng, size / rows)))
+    return {"y_true": arrays["y_true"][:rows], "y_pred": arrays["y_pred"][rows:]}
+
+
 def feature_sets(rng, size):
     width = about(rng, math.sqrt(size) / 6)
     return pair(rng, (about(rng, size / width), width))

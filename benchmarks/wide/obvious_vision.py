@@ -198,3 +198,49 @@ def fid(xp, t, p):
     gap, first, second = xp.mean(t, 0) - xp.mean(p, 0), xp.cov(t.T), xp.cov(p.T)
     roots = xp.sqrt(xp.linalg.eigvals(first @ second)).real
     return xp.dot(gap, gap) + xp.trace(first + second) - 2 * xp.sum(roots)
+
+
+def dists(xp, true_layers, pred_layers, channel_weights):
+    similarity = 0
+    for t, p, (alpha, beta) in zip(true_layers, pred_layers, channel_weights, strict=True):
+        mt, mp = xp.mean(t, PLANE), xp.mean(p, PLANE)
+        dt, dp = t - mt[..., None, None], p - mp[..., None, None]
+        texture = (2 * mt * mp + 1e-6) / (mt**2 + mp**2 + 1e-6)
+        structure = (2 * xp.mean(dt * dp, PLANE) + 1e-6) / (xp.mean(dt**2 + dp**2, PLANE) + 1e-6)
+        similarity = similarity + xp.mean(texture @ alpha + structure @ beta)
+    return 1 - similarity / sum(xp.sum(w) for w in channel_weights)
+
+
+def squared_distances(xp, first, second):
+    return xp.sum(first**2, 1)[:, None] + xp.sum(second**2, 1)[None] - 2 * first @ second.T
+
+
+def discrepancy(xp, t, p, kernel):
+    def within(x):
+        matrix = kernel(x, x)
+        return (xp.sum(matrix) - xp.trace(matrix)) / (len(x) * (len(x) - 1))
+
+    return within(t) + within(p) - 2 * xp.mean(kernel(t, p))
+
+
+def kid(xp, t, p):
+    return discrepancy(xp, t, p, lambda x, y: (x @ y.T / x.shape[1] + 1) ** 3)
+
+
+def mmd(xp, t, p):
+    return discrepancy(xp, t, p, lambda x, y: xp.exp(-squared_distances(xp, x, y) / 200))
+
+
+def precision_recall(xp, t, p):
+    def radii(x):
+        distances = squared_distances(xp, x, x)
+        return xp.kthvalue(distances, 4)[0] if is_torch(xp) else xp.partition(distances, 3)[:, 3]
+
+    distances = squared_distances(xp, t, p)
+    inside = distances < radii(t)[:, None]
+    return {
+        "precision": xp.mean(xp.any(inside, 0) * 1.0),
+        "recall": xp.mean(xp.any(distances < radii(p)[None], 1) * 1.0),
+        "density": xp.sum(inside) / (3 * len(p)),
+        "coverage": xp.mean(xp.any(inside, 1) * 1.0),
+    }

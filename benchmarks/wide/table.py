@@ -24,6 +24,7 @@ class Row:
     variant: str = ""  # what sets it apart from other rows of its name
     metrics: tuple = ()  # for `evaluate` and streams, if not just the metric of that name
     streams: bool = True
+    grows: bool = False  # its stream keeps every batch, and so cannot be timed in a loop
     differentiable: bool = True
     least_size: int = 0
     tolerance: float = AGREEMENT
@@ -51,6 +52,10 @@ def without_gradient(row):
 def interpolated(row, tolerance=0.05):
     """The libraries define a quantile differently, which shows in a short slice."""
     return replace(row, tolerance=tolerance)
+
+
+def of_pairs(name, obvious, **options):
+    return Row(name, obvious, inputs.wide_feature_sets, options, grows=True)
 
 
 def normalised(normalization, scale):
@@ -273,7 +278,11 @@ VISION = [
     variant("mpjpe", "procrustes", vision.procrustes_mpjpe, inputs.poses, align="procrustes"),
     without_gradient(variant("pck", "", vision.pck, inputs.poses, threshold=1)),
     Row("lpips", vision.lpips, inputs.feature_maps, NCHW),
+    Row("dists", vision.dists, inputs.feature_maps_with_two_weights, NCHW),
     Row("fid", vision.fid, inputs.feature_sets),
+    of_pairs("kid", vision.kid),
+    of_pairs("mmd", vision.mmd, sigma=10),
+    without_gradient(of_pairs("precision_recall", vision.precision_recall)),
 ]
 
 TABLE = ELEMENTWISE + KEYWORDS + ORDER + [*map(forecast, FORECASTS)] + VISION
