@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._backends import Backend
 from ..._formula import symbolic as sym
+from ..._formula.symbolic import Symbol
 from ..._inputs.families.features import FeatureOptions, FeatureSets
 from ..._inputs.options import check_choice, check_integer, check_positive
 from ..._plan.calls import metric
@@ -15,7 +16,20 @@ from ..._plan.definition import recipe
 from ..._typing import Array, ArrayLike, Arrays
 from .extraction import as_sets
 from .kept_features import Measure, PairsPass, Sets, measured
-from .pairs import Blocks, Fold, Pairs, Rows, any_of, picked, smallest, summed
+from .pairs import (
+    DISTANCE,
+    DOT,
+    IS_PAIR,
+    Blocks,
+    Fold,
+    Rows,
+    any_of,
+    first,
+    picked,
+    second,
+    smallest,
+    summed,
+)
 
 _LAST = 2**31 - 1  # A lot that sorts after any that is drawn.
 # Only a repeat's products all have one sign, and so round as far as `Blocks.rounding` allows.
@@ -31,11 +45,11 @@ class _Discrepancy(Measure):
 
     biased: bool = False  # Only for a kernel that gives 0 on the diagonal.
 
-    def kernel(self, pairs: Pairs) -> Array:
+    def kernel(self) -> Symbol:
         raise NotImplementedError
 
     def within(self) -> list[Fold]:
-        return [Fold(lambda x: x.backend.where(x.count, self.kernel(x), 0.0), summed)]
+        return [Fold(sym.where(IS_PAIR, self.kernel(), 0).node, summed)]
 
     def across(self, sets: Sets, within: list[list[Array]]) -> list[Fold]:
         return self.within()
@@ -54,16 +68,15 @@ class _Discrepancy(Measure):
 
 @dataclass(frozen=True)
 class _Cubic(_Discrepancy):
-    def kernel(self, pairs: Pairs) -> Array:
+    def kernel(self) -> Symbol:
         """Of `(a + p + q + s)^3`, the terms that hold `s`, or both `p` and `q`.
 
         With the rows written as `origin + u` and `origin + v`, these four are `origin.origin / d
         + 1`, `origin.u / d`, `origin.v / d` and `u.v / d`. So no large `a^3` has to cancel.
         """
-        origin = pairs.sets[0].origin
-        width = origin.shape[1]
-        a = pairs.backend.xp.sum(origin * origin, keepdims=True) / width + 1
-        p, q, s = pairs.first("along") / width, pairs.second("along") / width, pairs.dots / width
+        per_feature = 1 / sym.operand("width")
+        a = sym.operand("origin squared") * per_feature + 1
+        p, q, s = (x * per_feature for x in (first("along"), second("along"), DOT))
         rest = (a + p) + q
         return (3 * p) * q * (rest + a) + s * (3 * rest * (rest + s) + s * s)
 
@@ -72,11 +85,11 @@ class _Cubic(_Discrepancy):
 class _Gaussian(_Discrepancy):
     sigma: float = 1.0
 
-    def kernel(self, pairs: Pairs) -> Array:
+    def kernel(self) -> Symbol:
         """Less 1, which keeps its digits when `sigma` is wide."""
-        backend, distances = pairs.backend, pairs.distances
-        is_repeat = distances <= pairs.first("squares") * (2 * pairs.sets[0].rounding)
-        return backend.expm1(backend.where(is_repeat, 0.0, distances) * (-0.5 / self.sigma**2))
+        return sym.expm1(
+            sym.where(first("repeat") >= DISTANCE, 0, DISTANCE) * (-0.5 / self.sigma**2)
+        )
 
 
 @dataclass(frozen=True)
@@ -134,16 +147,16 @@ class _Balls(Measure):
     k: int
 
     def within(self) -> list[Fold]:
-        return [Fold(lambda pairs: pairs.distances, partial(smallest, self.k))]
+        return [Fold(sym.where(IS_PAIR, DISTANCE, sym.inf).node, partial(smallest, self.k))]
 
     def across(self, sets: Sets, within: list[list[Array]]) -> list[Fold]:
         closed, opened = f"closed {self.k}", f"open {self.k}"
         for alone, together, [nearest] in zip(sets.alone, sets.together, within, strict=True):
             together.values[closed], together.values[opened] = self._radii(alone, together, nearest)
         return [
-            Fold(lambda pairs: pairs.distances <= pairs.first(closed), any_of, side=1),
-            Fold(lambda pairs: pairs.distances <= pairs.second(closed), any_of),
-            Fold(lambda pairs: pairs.distances <= pairs.first(opened), summed),
+            Fold((IS_PAIR & (first(closed) >= DISTANCE)).node, any_of, side=1),
+            Fold((IS_PAIR & (second(closed) >= DISTANCE)).node, any_of),
+            Fold((IS_PAIR & (first(opened) >= DISTANCE)).node, summed),
         ]
 
     def _radii(self, alone: Blocks, together: Blocks, nearest: Array) -> tuple[Array, Array]:
@@ -151,15 +164,11 @@ class _Balls(Measure):
 
         Distances that only rounding tells apart count as equal.
         """
-        backend, xp, radii = alone.backend, alone.backend.xp, nearest[:, -1]
+        xp, radii = alone.backend.xp, nearest[:, -1]
         squares = xp.maximum(alone.values["squares"], together.values["squares"])
         slack = (2 * squares + radii) * min(2 * alone.rounding, _MOST_SLACK)
-        repeats = 2 * squares * alone.rounding
-        closed, opened = (
-            backend.where(xp.isfinite(slack), xp.maximum(x, repeats), 0.0)
-            for x in (radii + slack, radii - slack)
-        )
-        return closed, opened
+        repeat = together.values["repeat"]
+        return xp.maximum(radii + slack, repeat), xp.maximum(radii - slack, repeat)
 
     def scores(self, sets: Sets, within: list[list[Array]], across: list[Array]) -> Arrays:
         (real, generated), groups = sets.together, sets.num_groups

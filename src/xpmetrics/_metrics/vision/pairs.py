@@ -5,14 +5,16 @@ What is found in a block is at once folded into a few numbers for each of its ro
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from ..._backends import Backend
-from ..._caching import cached_property
 from ..._formula import symbolic as sym
+from ..._formula.graph import Node
 from ..._formula.statistics import mean
+from ..._formula.symbolic import Symbol
 from ..._inputs.batch import Batch
+from ..._plan.images import Derived
 from ..._plan.scoring import Scorer
 from ..._typing import Array, Arrays
 
@@ -21,6 +23,27 @@ _MOST_ROWS, _MOST_NUMBERS = 1280, 2**22
 _ROWS_FOR_CENTRE = 63
 _RUN = 16  # Values that `smallest` judges by their minimum.
 _MEAN = Scorer([mean(sym.operand("values"))])
+
+
+def first(name: str) -> Symbol:
+    """One of the `Blocks.values`, for the first row of a pair."""
+    return sym.operand(f"first {name}")
+
+
+def second(name: str) -> Symbol:
+    return sym.operand(f"second {name}")
+
+
+# The terms of a pair. Within one set, a pair counts only in one order.
+_PRODUCT, _IS_ACROSS = sym.operand("product"), sym.operand("is across") > 0
+IS_PAIR = (first("ids") >= 0) & (first("ids") == second("ids"))
+IS_PAIR &= _IS_ACROSS | (first("places") < second("places"))
+DISTANCE = (first("squares") - 2 * _PRODUCT) + second("squares")  # Squared.
+DOT = _PRODUCT + first("shift") + second("shift")  # Of the rows, each less the origin.
+
+_CENTRED = Derived.of(
+    {"rows": sym.where(sym.operand("ids") >= 0, sym.operand("rows") - sym.operand("centre"), 0)}
+)
 
 
 class Rows(NamedTuple):
@@ -53,12 +76,13 @@ class Blocks:
     """A set less a `centre`, in blocks of one length. `values` holds vectors with a number a row.
 
     The last block overlaps the one before it, and gives the rows that it repeats the id -1.
-    "squares" is each row's squared distance from `centre`. "along" and "shift" serve `Pairs.dots`,
-    which is about `origin`.
+    "squares" is each row's squared distance from `centre`, and "repeat" the squared distance that
+    rounding can put between the row and itself. "along" is the dot product of `origin` with the row
+    less `origin`, and "shift" serves `DOT`.
     """
 
     def __init__(self, backend: Backend, rows: Rows, centre: Array, origin: Array) -> None:
-        self.backend, self.centre, self.origin, self._rows = backend, centre, origin, rows
+        self.backend, self.centre, self._rows = backend, centre, rows
         xp, (total, width) = backend.xp, rows.features.shape
         self.count = math.ceil(total / min(_MOST_ROWS, max(_MOST_NUMBERS // width, _RUN)))
         self.length = math.ceil(total / self.count)
@@ -72,9 +96,7 @@ class Blocks:
 
         def measure(index: Any) -> Arrays:
             features = self.features(index)
-            along, shift = backend.xp.unstack(
-                backend.matmul(features, xp.concat([origin, gap]).mT), axis=1
-            )
+            along, shift = xp.unstack(backend.matmul(features, xp.concat([origin, gap]).mT), axis=1)
             return {
                 "squares": backend.sum(features * features, 1),
                 "along": along + backend.sum(origin * gap, 2),
@@ -83,20 +105,28 @@ class Blocks:
 
         found = backend.stacked(measure, self.count, 0)
         self.values |= {name: xp.reshape(x, (-1,)) for name, x in found.items()}
+        # The most that rounding moves a dot product, as a share of its rows' "squares".
+        self.rounding = (8 + 4 * math.sqrt(width)) * float(xp.finfo(backend.work_dtype).eps)
+        self.values["repeat"] = 2 * self.rounding * self.values["squares"]
+        self.constants = {
+            "width": backend.full((1, 1), width),
+            "origin squared": xp.sum(origin * origin, keepdims=True),
+        }
 
     def features(self, index: Any) -> Array:
-        """One block's rows. The `index` is an array inside a compiled loop."""
+        """One block's rows, of which those left out are zero. A compiled loop traces `index`."""
         backend, features = self.backend, self._rows.features
         if isinstance(index, int):
             start = min(index * self.length, features.shape[0] - self.length)
             features = features[start : start + self.length, :]
         else:
             features = backend.xp.take(features, self.vector("places", index), axis=0)
-        centred = backend.widen(features) - self.centre
-        if not backend.is_traced(features):
-            return centred
-        # A NaN in a row that forms no pair would still reach the gradients of the others.
-        return backend.where(self.vector("ids", index)[:, None] >= 0, centred, 0.0)
+        operands = {
+            "rows": features,
+            "centre": self.centre,
+            "ids": self.vector("ids", index)[:, None],
+        }
+        return _CENTRED(Batch(backend, operands, tuple(features.shape), ()))["rows"]
 
     def vector(self, name: str, index: Any) -> Array:
         """One block's part of one of `values`."""
@@ -119,56 +149,21 @@ class Blocks:
         sizes = backend.widen(below[1:] - below[:-1])
         return sizes if num_groups else sizes[0]
 
-    @property
-    def rounding(self) -> float:
-        """The most that rounding moves a squared distance, as a share of its ends' "squares"."""
-        eps = float(self.backend.xp.finfo(self.backend.work_dtype).eps)
-        return (8 + 4 * math.sqrt(self.centre.shape[1])) * eps
-
-
-class Pairs:
-    """Matrices with a row for each row of one block, and a column for each row of another."""
-
-    def __init__(self, sets: Sequence[Blocks], indices: Sequence[Any], products: Array) -> None:
-        self.backend, self.sets = sets[0].backend, sets
-        self._indices, self._products = indices, products
-
-    def first(self, name: str) -> Array:
-        return self.sets[0].vector(name, self._indices[0])[:, None]
-
-    def second(self, name: str) -> Array:
-        return self.sets[1].vector(name, self._indices[1])[None, :]
-
-    @cached_property
-    def count(self) -> Array:
-        """True for those that are pairs. Within one set, each pair counts once."""
-        ids = self.first("ids")
-        count = self.backend.xp.where(ids < 0, self.backend.index(-2), ids) == self.second("ids")
-        if self.sets[0] is self.sets[1]:
-            count = count & (self.first("places") < self.second("places"))
-        return count
-
-    @cached_property
-    def dots(self) -> Array:
-        """The dot products of the rows, each less the sets' `origin`."""
-        return self._products + self.first("shift") + self.second("shift")
-
-    @cached_property
-    def distances(self) -> Array:
-        """Squared, and infinite for those that do not `count`."""
-        distances = (self.first("squares") - 2 * self._products) + self.second("squares")
-        return self.backend.where(self.count, distances, math.inf)
-
 
 class Fold(NamedTuple):
-    """A `term` of the pairs, and how a row's terms become a few numbers.
+    """A `term` of each pair, and how a row's terms become a few numbers.
 
     `combine` works along the last axis, keeps it, and takes its own results too.
     """
 
-    term: Callable[[Pairs], Array]
+    term: Node
     combine: Callable[[Backend, Array], Array]
     side: int = 0  # Across two sets: 0 for the rows of the first, and 1 for those of the second.
+
+
+@lru_cache(maxsize=64)
+def _terms_of(terms: tuple[Node, ...]) -> Derived:
+    return Derived.of({str(at): Symbol(term) for at, term in enumerate(terms)})
 
 
 def summed(backend: Backend, values: Array) -> Array:
@@ -196,28 +191,37 @@ def smallest(k: int, backend: Backend, values: Array) -> Array:
     return xp.sort(values, axis=-1, stable=False)[:, : min(k, length)]
 
 
-def swept(first: Blocks, second: Blocks, folds: Sequence[Fold]) -> list[Array]:
+def swept(ours: Blocks, theirs: Blocks, folds: Sequence[Fold]) -> list[Array]:
     """What each fold gives for every row of its side, from one matrix product for each block.
 
     If the sets are one, a row's result is from all of the other rows, and half the products do.
     """
-    backend, xp, is_one = first.backend, first.backend.xp, first is second
+    backend, xp, is_one = ours.backend, ours.backend.xp, ours is theirs
+    if not folds:
+        return []
     sides = [(0, 1) if is_one else (fold.side,) for fold in folds]
+    terms = _terms_of(tuple(fold.term for fold in folds))
+    constants = ours.constants | {"is across": backend.full((1, 1), float(not is_one))}
 
-    def visit(index: int, features: Array, start: int, step: Any) -> Arrays:
-        products = backend.matmul(features, second.features(start + step).mT)
-        pairs, found = Pairs((first, second), (index, start + step), products), {}
-        for at, fold in enumerate(folds):
-            term = fold.term(pairs)
-            found |= {f"{at} {x}": fold.combine(backend, term.mT if x else term) for x in sides[at]}
-        return found
+    def visit(index: int, rows: Array, start: int, step: Any) -> Arrays:
+        is_same = is_one and isinstance(step, int) and not step  # NumPy then does half the work.
+        product = backend.matmul(rows, (rows if is_same else theirs.features(start + step)).mT)
+        operands = constants | {"product": product}
+        operands |= {f"first {x}": ours.vector(x, index)[:, None] for x in ours.values}
+        operands |= {f"second {x}": theirs.vector(x, start + step)[None, :] for x in theirs.values}
+        found = terms(Batch(backend, operands, tuple(product.shape), ()))
+        return {
+            f"{at} {side}": fold.combine(backend, term.mT if side else term)
+            for at, (fold, term) in enumerate(zip(folds, found.values(), strict=True))
+            for side in sides[at]
+        }
 
     finished: list[list[Array]] = [[] for _ in folds]
-    columns: Arrays = {}  # For the rows of `second` that later blocks of `first` will meet.
-    for index in range(first.count if folds else 0):
+    columns: Arrays = {}  # For the rows of `theirs` that later blocks of `ours` will meet.
+    for index in range(ours.count):
         start = index * is_one
-        visitor = partial(visit, index, first.features(index), start)
-        found = backend.stacked(visitor, second.count - start, 0)
+        visitor = partial(visit, index, ours.features(index), start)
+        found = backend.stacked(visitor, theirs.count - start, 0)
         for at, fold in enumerate(folds):
             parts = [*xp.unstack(found[f"{at} 0"])] if 0 in sides[at] else []
             if (new := found.get(key := f"{at} 1")) is not None:
@@ -226,8 +230,8 @@ def swept(first: Blocks, second: Blocks, folds: Sequence[Fold]) -> list[Array]:
                     new = fold.combine(backend, xp.concat([columns[key], new], axis=-1))
                 columns[key] = new
                 if is_one:
-                    parts.append(new[: first.length, :])
-                    columns[key] = new[first.length :, :] if index + 1 < first.count else None
+                    parts.append(new[: ours.length, :])
+                    columns[key] = new[ours.length :, :] if index + 1 < ours.count else None
             if parts:
                 finished[at].append(fold.combine(backend, xp.concat(parts, axis=-1)))
     return [xp.concat(x) if x else columns[f"{at} 1"] for at, x in enumerate(finished)]
