@@ -262,7 +262,7 @@ def kid(report, rng):
     race.check_agreement("torchmetrics", "subsets", rtol=0.02, atol=spread)
     work = "kid, 5,000 x 2,048 features"
     report.faster(work, race, "torchmetrics", at_least=2)
-    report.faster(f"{work}, 100 subsets", race, "torchmetrics", ours="subsets")
+    report.faster(f"{work}, 100 subsets", race, "torchmetrics", at_least=2, ours="subsets")
 
 
 def precision_recall(report, rng):

@@ -1,8 +1,10 @@
-"""PSNR, SSIM and LPIPS of the images in one folder against those of the same names in another.
+"""PSNR, SSIM, LPIPS and DISTS of the images in one folder against their namesakes in another.
 
     python perceptual.py truth/ restored/ [--network vgg] [--weights FILE]
+    python perceptual.py real/ generated/ --unpaired [--weights FILE]
 
-Needs the extra `networks`. The first run downloads the network's weights.
+With `--unpaired`, the folders are scored as sets, by FID, KID, precision and recall. It needs the
+extra `networks`, and the first run downloads the networks' weights.
 """
 
 import argparse
@@ -14,9 +16,9 @@ from PIL import Image, ImageOps
 from tqdm import tqdm
 
 import xpmetrics as xpm
-from xpmetrics.torch import lpips_network
+from xpmetrics.torch import dists_network, fid_network, lpips_network
 
-METRICS = ["psnr", "ssim", "lpips"]
+PAIRED, UNPAIRED = ["psnr", "ssim", "lpips", "dists"], ["fid", "kid", "precision_recall"]
 
 
 def images_in(folder):
@@ -44,25 +46,15 @@ def read(paths, folder):
     return np.asarray(image.convert("RGB")) / 255
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("folders", nargs=2, type=Path, metavar="FOLDER", help="the truth's first")
-    parser.add_argument("--network", choices=["alex", "vgg"], default="alex")
-    parser.add_argument("--weights", type=Path, help="a file, in place of the download")
-    arguments = parser.parse_args()
-    files = [images_in(folder) for folder in arguments.folders]
-    for folder, found in zip(arguments.folders, files, strict=True):
-        if not found:
-            parser.error(f"no images in {folder}")
-
-    network = lpips_network(arguments.network, weights=arguments.weights)
+def score_pairs(folders, files, networks):
+    """Print the table. Gives the numbers of names that were scored, and that there are."""
     total = xpm.Accumulator(
-        METRICS, layout="HWC", data_range=1, features=network, keep_samples=True
+        PAIRED, layout="HWC", data_range=1, features=networks, keep_samples=True
     )
     names, scored = sorted(files[0] | files[1]), []
     for name in tqdm(names, unit="image"):
         try:
-            total.update(*map(read, (found.get(name, []) for found in files), arguments.folders))
+            total.update(*map(read, (found.get(name, []) for found in files), folders))
         except ValueError as error:  # A refused pair, as of unequal sizes, changes nothing.
             tqdm.write(f"{name} is left out: {error}", file=sys.stderr)
         else:
@@ -74,11 +66,55 @@ def main():
         intervals = xpm.bootstrap(total).values()
         rows += [("95% from", [x.low for x in intervals]), ("95% to", [x.high for x in intervals])]
     width = max(len(label) for label, _ in rows)
-    print(" " * width, *(f"{metric:>9}" for metric in METRICS))
+    print(" " * width, *(f"{metric:>9}" for metric in PAIRED))
     for label, scores in rows:
         print(label.ljust(width), *(f"{score:9.4f}" for score in scores))
-    if len(scored) < len(names):
-        sys.exit(f"{len(names) - len(scored)} of {len(names)} names were left out")
+    return len(scored), len(names)
+
+
+def score_sets(folders, files, network):
+    """Print the scores. Gives the numbers of files that were scored, and that there are."""
+    total = xpm.Accumulator(UNPAIRED, layout="HWC", data_range=1, features=network)
+    paths = [(side, x) for side, found in enumerate(files) for own in found.values() for x in own]
+    scored = [0, 0]
+    for side, path in tqdm(paths, unit="image"):
+        try:
+            image = read([path], folders[side])
+            total.update(*((None, image) if side else (image, None)))
+        except ValueError as error:
+            tqdm.write(f"{path} is left out: {error}", file=sys.stderr)
+        else:
+            scored[side] += 1
+
+    print(f"{scored[0]} real and {scored[1]} generated images")
+    for label, score in total.compute().items():
+        print(f"{label.rpartition('/')[2]:<9} {score:10.5f}")
+    return sum(scored), len(paths)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("folders", nargs=2, type=Path, metavar="FOLDER", help="the truth's first")
+    parser.add_argument("--unpaired", action="store_true", help="score the folders as sets")
+    parser.add_argument("--network", choices=["alex", "vgg"], default="alex", help="of LPIPS")
+    parser.add_argument("--weights", type=Path, help="a file of LPIPS's network, or of FID's")
+    parser.add_argument("--dists-weights", type=Path, help="a file of VGG16")
+    arguments = parser.parse_args()
+    files = [images_in(folder) for folder in arguments.folders]
+    for folder, found in zip(arguments.folders, files, strict=True):
+        if not found:
+            parser.error(f"no images in {folder}")
+
+    if arguments.unpaired:
+        scored, count = score_sets(arguments.folders, files, fid_network(weights=arguments.weights))
+    else:
+        networks = {
+            "lpips": lpips_network(arguments.network, weights=arguments.weights),
+            "dists": dists_network(weights=arguments.dists_weights),
+        }
+        scored, count = score_pairs(arguments.folders, files, networks)
+    if scored < count:
+        sys.exit(f"{count - scored} of {count} names were left out")
 
 
 if __name__ == "__main__":

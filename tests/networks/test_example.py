@@ -10,7 +10,9 @@ from PIL import Image
 from skimage import data
 from skimage.metrics import peak_signal_noise_ratio
 
+import xpmetrics as xpm
 from tests.support import ROOT
+from xpmetrics.torch import fid_network
 
 pytestmark = pytest.mark.backends("torch")
 
@@ -43,10 +45,33 @@ def test_two_untidy_folders(alex_file, tmp_path, monkeypatch, capsys, rng):
     with pytest.raises(SystemExit, match="4 of 7 names were left out"):
         runpy.run_path(str(ROOT / "docs/examples/perceptual.py"), run_name="__main__")
     table, log = capsys.readouterr()
-    rows = {x[:-30].strip(): [*map(float, x[-30:].split())] for x in table.splitlines()[1:]}
+    rows = {x[:-40].strip(): [*map(float, x[-40:].split())] for x in table.splitlines()[1:]}
     expected["mean of 3"] = np.mean([*expected.values()])
     assert {name: rows[name][0] for name in expected} == pytest.approx(expected, abs=1e-4)
     assert np.all(np.diff([rows[x] for x in ("95% from", "mean of 3", "95% to")], axis=0) > 0)
     for complaint in ("alone.*no images", "broken.*cannot read", "cropped.*39", "twice.*2 images"):
         assert re.search(complaint, log)
     assert "7/7" in log
+
+
+def test_two_sets(inception_file, tmp_path, monkeypatch, capsys):
+    sets = {"real": data.astronaut()[:80, :20], "generated": data.chelsea()[:100, :20]}
+    sets = {name: x.reshape(-1, 20, 20, 3) for name, x in sets.items()}
+    for name, images in sets.items():
+        (tmp_path / name).mkdir()
+        for index, image in enumerate(images):
+            Image.fromarray(image).save(tmp_path / name / f"{name}{index}.png")
+    (tmp_path / "real" / "broken.png").write_text("not an image")
+
+    options = ["--unpaired", f"--weights={inception_file}"]
+    monkeypatch.setattr(sys, "argv", ["", *(str(tmp_path / name) for name in sets), *options])
+    with pytest.raises(SystemExit, match="1 of 10 names were left out"):
+        runpy.run_path(str(ROOT / "docs/examples/perceptual.py"), run_name="__main__")
+    (heading, *lines), log = (text.splitlines() for text in capsys.readouterr())
+    assert heading == "4 real and 5 generated images"
+    found = {name: float(score) for name, score in map(str.split, lines)}
+    network = fid_network(weights=inception_file)
+    expected = xpm.precision_recall(*sets.values(), features=network, layout="NHWC")
+    assert [*found] == ["fid", "kid", *expected]
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-5)
+    assert "10/10" in log[-1]

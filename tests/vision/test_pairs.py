@@ -170,10 +170,14 @@ def test_integers_masked_arrays_and_other_strides(rng):
 
 
 @pytest.mark.backends("numpy", "strict", "torch", "cupy", "jax")
-def test_subsets_of_all_the_rows_give_the_whole_score(backend, rng):
-    real, generated = sets(backend, rng, 20, 20)
-    scores = xpm.kid(backend.asarray(real), backend.asarray(generated), subsets=3, subset_size=20)
-    assert_scores(backend, scores, {"mean": discrepancy(cubic, real, generated), "std": 0})
+@pytest.mark.parametrize("subsets", [1, 3])  # Scored one by one, and from all pairs.
+def test_subsets_of_all_the_kept_rows_give_the_whole_score(backend, subsets, small_blocks, rng):
+    (real, generated), keep = sets(backend, rng, 101, 101), np.arange(101) != 7
+    options = {"subsets": subsets, "subset_size": 100, "mask": backend.asarray(keep)}
+    scores = xpm.kid(backend.asarray(real), backend.asarray(generated), **options)
+    assert_scores(
+        backend, scores, {"mean": discrepancy(cubic, real[keep], generated[keep]), "std": 0}
+    )
 
 
 def test_subsets_are_even_draws_that_the_seed_decides(rng):

@@ -23,12 +23,14 @@ from .pairs import (
     Blocks,
     Fold,
     Rows,
+    added,
     any_of,
     first,
     picked,
     second,
     smallest,
     summed,
+    swept,
 )
 
 _LAST = 2**31 - 1  # A lot that sorts after any that is drawn.
@@ -109,35 +111,62 @@ class _Subsets(Measure):
 
     def scores(self, sets: Sets, within: list[list[Array]], across: list[Array]) -> Arrays:
         backend, xp, groups = sets.backend, sets.backend.xp, sets.num_groups
-        lots = [self._lots(backend, side, x.ids.shape[0]) for side, x in enumerate(sets.rows)]
+        lengths = [each.ids.shape[0] for each in sets.rows]
+        lots = [self._lots(backend, side, length) for side, length in enumerate(lengths)]
 
         def of_subset(group: Any, subset: Any) -> Arrays:
-            pairs = zip(sets.rows, lots, strict=True)
-            chosen = [self._drawn(backend, rows, group, x[subset, :]) for rows, x in pairs]
+            chosen = []
+            for rows, own in zip(sets.rows, lots, strict=True):
+                order = self._order(backend, rows.ids == group, own[subset, :])
+                features, ids = picked(backend, rows, order[: min(self.size, order.shape[0])])
+                chosen.append(Rows(features, xp.astype(ids == group, backend.index_dtype) - 1))
             return measured([_Cubic()], Sets(backend, chosen, None))[0]
 
         def of_group(group: Any) -> Arrays:
             return backend.stacked(partial(of_subset, group), self.count, 0)
 
-        scores = (backend.stacked(of_group, groups, 1) if groups else of_group(0))[""]
+        if groups:
+            scores = backend.stacked(of_group, groups, 1)[""]
+        elif sum(lengths) ** 2 > self.count * (2 * self.size) ** 2:
+            scores = of_group(0)[""]
+        else:  # The subsets share so many pairs that it costs less to take each pair once.
+            scores = self._from_all_pairs(sets, lots)
         mean = xp.mean(scores, axis=0)
         found = {"mean": mean, "std": backend.sqrt(xp.mean((scores - mean[None]) ** 2, axis=0))}
         return {name: sets.unless_fewer(self.size, x) for name, x in found.items()}
+
+    def _from_all_pairs(self, sets: Sets, lots: list[Array]) -> Array:
+        backend, members = sets.backend, []
+        for rows, blocks, own in zip(sets.rows, sets.alone, lots, strict=True):
+            turns = backend.argsort(self._order(backend, rows.ids >= 0, own), stable=False)
+            members.append(
+                backend.widen(backend.take(turns, blocks.values["places"]) < self.size).mT
+            )
+        fold = _Cubic().within()[0]._replace(combine=partial(added, self.count))
+
+        def total(ours: Blocks, theirs: Blocks, *weights: Array) -> Array:
+            return backend.sum((swept(ours, theirs, [fold], weights)[0] * weights[0]).mT, 1)
+
+        real, generated = (
+            total(x, x, own, own) for x, own in zip(sets.alone, members, strict=True)
+        )
+        between = total(*sets.together, *members) / self.size
+        return ((real + generated) / (self.size - 1) - 2 * between) / self.size
 
     def _lots(self, backend: Backend, side: int, rows: int) -> Array:
         """A number for each subset and row. The first rows' are the same however many follow."""
         lots = np.random.default_rng([self.seed, side]).integers(0, _LAST, (rows, self.count), "i4")
         return backend.from_numpy(lots.T)
 
-    def _drawn(self, backend: Backend, rows: Rows, group: Any, lots: Array) -> Rows:
-        """The rows of `group` with the lowest lots. The other rows take no lot."""
-        xp, is_member = backend.xp, rows.ids == group
+    @staticmethod
+    def _order(backend: Backend, is_member: Array, lots: Array) -> Array:
+        """The places of the rows, lowest lot first. Those that are not members take no lot."""
+        xp = backend.xp
         turns = backend.running_sum(xp.astype(is_member, backend.index_dtype))[:-1]
-        lots = xp.where(is_member, backend.take(lots, turns), xp.full_like(lots, _LAST))
-        features, ids = picked(
-            backend, rows, backend.argsort(lots)[: min(self.size, lots.shape[0])]
+        is_member = xp.broadcast_to(is_member, lots.shape)
+        return backend.argsort(
+            xp.where(is_member, backend.take(lots, turns), xp.full_like(lots, _LAST))
         )
-        return Rows(features, xp.astype(ids == group, backend.index_dtype) - 1)
 
 
 @dataclass(frozen=True)
@@ -249,7 +278,7 @@ def mmd(
     0.786939
     """
     check_choice("biased", biased, (False, True))
-    return _recipe(_Gaussian(biased, check_positive("sigma", sigma)))  # type: ignore[no-any-return]
+    return _recipe(_Gaussian(biased, check_positive("sigma", sigma)))
 
 
 @metric(FeatureSets, greater_is_better=True)

@@ -9,6 +9,7 @@ from itertools import islice
 
 from ..._backends import Backend
 from ..._caching import cached_property
+from ..._formula.reduction import Reduction
 from ..._formula.terms import HIDDEN
 from ..._inputs.batch import Batch
 from ..._inputs.families.features import FeatureSets, check_width
@@ -114,7 +115,7 @@ class PairsPass(Pass):
             rows.append(Rows(state[self.prefix + side], ids))
         return [backend.where(is_sound, x, math.nan) for x in self._scores(backend, rows)]
 
-    def reduction_of(self, key):
+    def reduction_of(self, key: str) -> Reduction:
         raise NotImplementedError
 
     def _scores(self, backend: Backend, rows: list[Rows]) -> list[Array]:

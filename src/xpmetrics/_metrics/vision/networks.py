@@ -167,7 +167,7 @@ def dists_network(*, weights: Weights = None) -> torch.nn.Module:
             if isinstance(layer, torch.nn.MaxPool2d):
                 layers[index] = _L2Pooling()
         trunk = _TRUNKS["vgg"]._replace(least_side=1)
-        return _DistsNetwork(layers, trunk, [*learned.split(_DISTS_CHANNELS, 1)])
+        return _DistsNetwork(layers, trunk, [*torch.split(learned, [*_DISTS_CHANNELS], 1)])
 
 
 def fid_network(*, weights: Weights = None) -> torch.nn.Module:

@@ -76,6 +76,7 @@ class Blocks:
     """A set less a `centre`, in blocks of one length. `values` holds vectors with a number a row.
 
     The last block overlaps the one before it, and gives the rows that it repeats the id -1.
+    "places" says where in the set each row is.
     "squares" is each row's squared distance from `centre`, and "repeat" the squared distance that
     rounding can put between the row and itself. "along" is the dot product of `origin` with the row
     less `origin`, and "shift" serves `DOT`.
@@ -128,9 +129,13 @@ class Blocks:
         }
         return _CENTRED(Batch(backend, operands, tuple(features.shape), ()))["rows"]
 
+    def block(self, array: Array, index: Any) -> Array:
+        """One block's part of an array that has a row for each of the "places"."""
+        shape = (self.count, self.length, *array.shape[1:])
+        return self.backend.xp.reshape(array, shape)[index, ...]
+
     def vector(self, name: str, index: Any) -> Array:
-        """One block's part of one of `values`."""
-        return self.backend.xp.reshape(self.values[name], (self.count, self.length))[index, :]
+        return self.block(self.values[name], index)
 
     def mean(self, values: Array, num_groups: int | None) -> Array:
         """Of a number for each row, in each group. NaN if a feature there is not finite."""
@@ -172,6 +177,11 @@ def summed(backend: Backend, values: Array) -> Array:
     return backend.xp.sum(values, axis=-1, keepdims=True, dtype=values.dtype)
 
 
+def added(width: int, backend: Backend, values: Array) -> Array:
+    """The sum of matrices of this `width` that lie side by side."""
+    return backend.xp.sum(backend.xp.reshape(values, (values.shape[0], -1, width)), axis=1)
+
+
 def any_of(backend: Backend, values: Array) -> Array:
     return backend.xp.any(values, axis=-1, keepdims=True)
 
@@ -191,10 +201,14 @@ def smallest(k: int, backend: Backend, values: Array) -> Array:
     return xp.sort(values, axis=-1, stable=False)[:, : min(k, length)]
 
 
-def swept(ours: Blocks, theirs: Blocks, folds: Sequence[Fold]) -> list[Array]:
+def swept(
+    ours: Blocks, theirs: Blocks, folds: Sequence[Fold], weights: Sequence[Array] = ()
+) -> list[Array]:
     """What each fold gives for every row of its side, from one matrix product for each block.
 
     If the sets are one, a row's result is from all of the other rows, and half the products do.
+    `weights` are a matrix for each set, with a row for each of its `places`. A row's terms are then
+    multiplied by the other set's matrix before they are combined.
     """
     backend, xp, is_one = ours.backend, ours.backend.xp, ours is theirs
     if not folds:
@@ -210,11 +224,15 @@ def swept(ours: Blocks, theirs: Blocks, folds: Sequence[Fold]) -> list[Array]:
         operands |= {f"first {x}": ours.vector(x, index)[:, None] for x in ours.values}
         operands |= {f"second {x}": theirs.vector(x, start + step)[None, :] for x in theirs.values}
         found = terms(Batch(backend, operands, tuple(product.shape), ()))
-        return {
-            f"{at} {side}": fold.combine(backend, term.mT if side else term)
-            for at, (fold, term) in enumerate(zip(folds, found.values(), strict=True))
-            for side in sides[at]
-        }
+        indices, results = (index, start + step), {}
+        for at, (fold, term) in enumerate(zip(folds, found.values(), strict=True)):
+            for side in sides[at]:
+                own = term.mT if side else term
+                if weights:
+                    other = (ours, theirs)[1 - side].block(weights[1 - side], indices[1 - side])
+                    own = backend.matmul(own, other)
+                results[f"{at} {side}"] = fold.combine(backend, own)
+        return results
 
     finished: list[list[Array]] = [[] for _ in folds]
     columns: Arrays = {}  # For the rows of `theirs` that later blocks of `ours` will meet.
