@@ -60,7 +60,7 @@ class _Discrepancy(Measure):
         backend, groups = sets.backend, sets.num_groups
         sizes = [each.sizes(groups) for each in sets.alone]
         real, generated = (
-            backend.divide(each.mean(sums, groups), size if self.biased else size - 1)
+            backend.divide(2 * each.mean(sums, groups), size if self.biased else size - 1)
             for each, [sums], size in zip(sets.alone, within, sizes, strict=True)
         )
         between = backend.divide(sets.together[0].mean(across[0], groups), sizes[1])
@@ -144,14 +144,12 @@ class _Subsets(Measure):
             )
         fold = _Cubic().within()[0]._replace(combine=partial(added, self.count))
 
-        def total(ours: Blocks, theirs: Blocks, *weights: Array) -> Array:
-            return backend.sum((swept(ours, theirs, [fold], weights)[0] * weights[0]).mT, 1)
+        def total(ours: Blocks, theirs: Blocks, left: Array, right: Array) -> Array:
+            return backend.sum((left * swept(ours, theirs, [fold], right)[0]).mT, 1)
 
-        real, generated = (
-            total(x, x, own, own) for x, own in zip(sets.alone, members, strict=True)
-        )
+        real, generated = (total(x, x, y, y) for x, y in zip(sets.alone, members, strict=True))
         between = total(*sets.together, *members) / self.size
-        return ((real + generated) / (self.size - 1) - 2 * between) / self.size
+        return 2 * ((real + generated) / (self.size - 1) - between) / self.size
 
     def _lots(self, backend: Backend, side: int, rows: int) -> Array:
         """A number for each subset and row. The first rows' are the same however many follow."""
@@ -176,11 +174,12 @@ class _Balls(Measure):
     k: int
 
     def within(self) -> list[Fold]:
-        return [Fold(sym.where(IS_PAIR, DISTANCE, sym.inf).node, partial(smallest, self.k))]
+        distance = sym.where(IS_PAIR, DISTANCE, sym.inf).node
+        return [Fold(distance, partial(smallest, self.k), side) for side in range(2)]
 
     def across(self, sets: Sets, within: list[list[Array]]) -> list[Fold]:
         closed, opened = f"closed {self.k}", f"open {self.k}"
-        for alone, together, [nearest] in zip(sets.alone, sets.together, within, strict=True):
+        for alone, together, nearest in zip(sets.alone, sets.together, within, strict=True):
             together.values[closed], together.values[opened] = self._radii(alone, together, nearest)
         return [
             Fold((IS_PAIR & (first(closed) >= DISTANCE)).node, any_of, side=1),
@@ -188,12 +187,13 @@ class _Balls(Measure):
             Fold((IS_PAIR & (first(opened) >= DISTANCE)).node, summed),
         ]
 
-    def _radii(self, alone: Blocks, together: Blocks, nearest: Array) -> tuple[Array, Array]:
+    def _radii(self, alone: Blocks, together: Blocks, nearest: list[Array]) -> tuple[Array, Array]:
         """Squared, with the ball's surface and without, but either way with repeats of its centre.
 
         Distances that only rounding tells apart count as equal.
         """
-        xp, radii = alone.backend.xp, nearest[:, -1]
+        xp = alone.backend.xp
+        radii = smallest(self.k, alone.backend, xp.concat(nearest, axis=-1))[:, -1]
         squares = xp.maximum(alone.values["squares"], together.values["squares"])
         slack = (2 * squares + radii) * min(2 * alone.rounding, _MOST_SLACK)
         repeat = together.values["repeat"]

@@ -34,10 +34,10 @@ def second(name: str) -> Symbol:
     return sym.operand(f"second {name}")
 
 
-# The terms of a pair. Within one set, a pair counts only in one order.
-_PRODUCT, _IS_ACROSS = sym.operand("product"), sym.operand("is across") > 0
+# The terms of a pair. A block meets itself at step 0, where a pair counts only in one order.
+_PRODUCT = sym.operand("product")
 IS_PAIR = (first("ids") >= 0) & (first("ids") == second("ids"))
-IS_PAIR &= _IS_ACROSS | (first("places") < second("places"))
+IS_PAIR &= (sym.operand("step") > 0) | (first("places") < second("places"))
 DISTANCE = (first("squares") - 2 * _PRODUCT) + second("squares")  # Squared.
 DOT = _PRODUCT + first("shift") + second("shift")  # Of the rows, each less the origin.
 
@@ -75,23 +75,22 @@ def centre_of(backend: Backend, rows: Rows) -> Array:
 class Blocks:
     """A set less a `centre`, in blocks of one length. `values` holds vectors with a number a row.
 
-    The last block overlaps the one before it, and gives the rows that it repeats the id -1.
-    "places" says where in the set each row is.
-    "squares" is each row's squared distance from `centre`, and "repeat" the squared distance that
-    rounding can put between the row and itself. "along" is the dot product of `origin` with the row
-    less `origin`, and "shift" serves `DOT`.
+    "places" says where in the set each row is. The last block overlaps the one before it, and the
+    rows that it repeats have the id -1 in "ids". "squares" is each row's squared distance from
+    `centre`, and "repeat" the squared distance that rounding can put between the row and itself.
+    "along" is the dot product of `origin` with the row less `origin`, and "shift" serves `DOT`.
     """
 
     def __init__(self, backend: Backend, rows: Rows, centre: Array, origin: Array) -> None:
         self.backend, self.centre, self._rows = backend, centre, rows
         xp, (total, width) = backend.xp, rows.features.shape
-        self.count = math.ceil(total / min(_MOST_ROWS, max(_MOST_NUMBERS // width, _RUN)))
+        most = min(_MOST_ROWS, max(_MOST_NUMBERS // width, _RUN))
+        self.count = math.ceil(total / most) | 1  # So that no two blocks lie opposite in a circle.
         self.length = math.ceil(total / self.count)
         slots = backend.arange(self.count * self.length)
-        last = slots.shape[0] - self.length
-        places = xp.where(slots < last, slots, slots - (slots.shape[0] - total))
-        is_new = (slots < last) | (places >= last)
-        ids = xp.where(is_new, backend.take(rows.ids, places), backend.index(-1))
+        starts = slots - slots % self.length
+        places = slots - xp.maximum(starts - (total - self.length), backend.index(0))
+        ids = xp.where(places >= starts, backend.take(rows.ids, places), backend.index(-1))
         self.values: Arrays = {"places": places, "ids": ids}
         gap = centre - origin
 
@@ -163,7 +162,7 @@ class Fold(NamedTuple):
 
     term: Node
     combine: Callable[[Backend, Array], Array]
-    side: int = 0  # Across two sets: 0 for the rows of the first, and 1 for those of the second.
+    side: int = 0  # 0 for the first row of each pair, and 1 for the second.
 
 
 @lru_cache(maxsize=64)
@@ -202,54 +201,59 @@ def smallest(k: int, backend: Backend, values: Array) -> Array:
 
 
 def swept(
-    ours: Blocks, theirs: Blocks, folds: Sequence[Fold], weights: Sequence[Array] = ()
+    ours: Blocks, theirs: Blocks, folds: Sequence[Fold], weights: Array = None
 ) -> list[Array]:
     """What each fold gives for every row of its side, from one matrix product for each block.
 
-    If the sets are one, a row's result is from all of the other rows, and half the products do.
-    `weights` are a matrix for each set, with a row for each of its `places`. A row's terms are then
-    multiplied by the other set's matrix before they are combined.
+    If the sets are one, each block meets itself and the half of the others that follow it round a
+    circle. A fold's side 0 then has one row of each pair, and its side 1 the other.
+
+    `weights` has a row for each of the "places" of `theirs`, and multiplies the matrix of terms.
     """
     backend, xp, is_one = ours.backend, ours.backend.xp, ours is theirs
     if not folds:
         return []
-    sides = [(0, 1) if is_one else (fold.side,) for fold in folds]
-    terms = _terms_of(tuple(fold.term for fold in folds))
-    constants = ours.constants | {"is across": backend.full((1, 1), float(not is_one))}
+    names = [*dict.fromkeys(fold.term for fold in folds)]
+    terms, steps = _terms_of(tuple(names)), theirs.count // 2 + 1 if is_one else theirs.count
 
-    def visit(index: int, rows: Array, start: int, step: Any) -> Arrays:
+    def visit(index: Any, rows: Array, step: Any) -> Arrays:
+        other = (index + step) % theirs.count if is_one else step
         is_same = is_one and isinstance(step, int) and not step  # NumPy then does half the work.
-        product = backend.matmul(rows, (rows if is_same else theirs.features(start + step)).mT)
-        operands = constants | {"product": product}
+        product = backend.matmul(rows, (rows if is_same else theirs.features(other)).mT)
+        operands = ours.constants | {"product": product}
+        operands["step"] = backend.full((1, 1), 0.0 if is_one else 1.0) + step
         operands |= {f"first {x}": ours.vector(x, index)[:, None] for x in ours.values}
-        operands |= {f"second {x}": theirs.vector(x, start + step)[None, :] for x in theirs.values}
-        found = terms(Batch(backend, operands, tuple(product.shape), ()))
-        indices, results = (index, start + step), {}
-        for at, (fold, term) in enumerate(zip(folds, found.values(), strict=True)):
-            for side in sides[at]:
-                own = term.mT if side else term
-                if weights:
-                    other = (ours, theirs)[1 - side].block(weights[1 - side], indices[1 - side])
-                    own = backend.matmul(own, other)
-                results[f"{at} {side}"] = fold.combine(backend, own)
-        return results
+        operands |= {f"second {x}": theirs.vector(x, other)[None, :] for x in theirs.values}
+        found = [*terms(Batch(backend, operands, tuple(product.shape), ())).values()]
+        if weights is not None:
+            found = [backend.matmul(term, theirs.block(weights, other)) for term in found]
+        own = [found[names.index(fold.term)] for fold in folds]
+        return {
+            str(at): fold.combine(backend, term.mT if fold.side else term)
+            for at, (fold, term) in enumerate(zip(folds, own, strict=True))
+        }
 
-    finished: list[list[Array]] = [[] for _ in folds]
-    columns: Arrays = {}  # For the rows of `theirs` that later blocks of `ours` will meet.
-    for index in range(ours.count):
-        start = index * is_one
-        visitor = partial(visit, index, ours.features(index), start)
-        found = backend.stacked(visitor, theirs.count - start, 0)
-        for at, fold in enumerate(folds):
-            parts = [*xp.unstack(found[f"{at} 0"])] if 0 in sides[at] else []
-            if (new := found.get(key := f"{at} 1")) is not None:
-                new = xp.reshape(new, (-1, new.shape[-1]))
-                if key in columns:
-                    new = fold.combine(backend, xp.concat([columns[key], new], axis=-1))
-                columns[key] = new
-                if is_one:
-                    parts.append(new[: ours.length, :])
-                    columns[key] = new[ours.length :, :] if index + 1 < ours.count else None
-            if parts:
-                finished[at].append(fold.combine(backend, xp.concat(parts, axis=-1)))
-    return [xp.concat(x) if x else columns[f"{at} 1"] for at, x in enumerate(finished)]
+    def combined(fold: Fold, parts: Array) -> Array:
+        """The results for each row, from parts of shape (parts, rows, numbers)."""
+        parts = xp.permute_dims(parts, (1, 0, 2))
+        return fold.combine(backend, xp.reshape(parts, (parts.shape[0], -1)))
+
+    def of_block(index: Any) -> Arrays:
+        found = backend.stacked(partial(visit, index, ours.features(index)), steps, 0)
+        own = {str(at): fold for at, fold in enumerate(folds) if not fold.side}
+        return found | {name: combined(fold, found[name]) for name, fold in own.items()}
+
+    def by_row(fold: Fold, found: Array) -> Array:
+        if not fold.side:
+            return xp.reshape(found, (-1, found.shape[-1]))
+        if is_one:  # At each step, a block was met by the one that many before it.
+            step = backend.arange(steps)[:, None]
+            visits = (backend.arange(ours.count)[None, :] - step) % ours.count * steps + step
+            found = xp.reshape(found, (-1, *found.shape[2:]))
+            found = xp.take(found, xp.reshape(visits, (-1,)), axis=0)
+        return combined(
+            fold, xp.reshape(found, (-1, theirs.count * theirs.length, found.shape[-1]))
+        )
+
+    found = backend.stacked(of_block, ours.count, 0)
+    return [by_row(fold, found[str(at)]) for at, fold in enumerate(folds)]
