@@ -5,7 +5,7 @@ import torch
 from torchmetrics.image.fid import FrechetInceptionDistance
 
 import xpmetrics as xpm
-from xpmetrics.torch import fid_network
+from xpmetrics.torch import Metric, fid_network
 
 pytestmark = pytest.mark.backends("torch")
 
@@ -31,3 +31,8 @@ def test_rounding_hides_no_nan(network, pair):
     images = pair[0].clone()
     images[1, 0, 0, 0] = torch.nan
     assert network(images).isnan().all(1).tolist() == [False, True]
+
+
+def test_it_keeps_its_precision_when_its_metric_is_cast(network):
+    Metric("fid", features=network, layout="NCHW").half()
+    assert {x.dtype for x in network.parameters()} == {torch.float32}

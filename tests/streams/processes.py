@@ -60,6 +60,7 @@ def _rank(rank, folder):
     _resume(rank)
     _match_columns(rank)
     _keep_samples(rank)
+    _keep_features(rank)
 
     numbers = {name: {k: float(x) for k, x in scores.items()} for name, scores in seen.items()}
     with open(f"{folder}/{rank}.json", "w") as file:
@@ -96,6 +97,18 @@ def _resume(rank):
     resumed.load_state_dict(states[0]) if rank == 0 else resumed.reset()
     resumed.update([0], [0])
     assert merge_ranks(resumed).compute() == {"count": 4}
+
+
+def _keep_features(rank):
+    real, generated = torch.rand((2, 9, 3), generator=torch.Generator().manual_seed(0))
+    metrics = ["kid", "precision_recall"]
+    own, metric = xpm.Accumulator(metrics), Metric(metrics)
+    if rank:  # The first sees nothing, and only the last sees the real set.
+        batch = real if rank == 2 else None, generated.split([4, 5])[rank - 1]
+        own.update(*batch)
+        metric.update(*batch[::-1])
+    for scores in (merge_ranks(own).compute(), metric.compute()):
+        torch.testing.assert_close(scores, xpm.evaluate(real, generated, metrics))
 
 
 def _keep_samples(rank):

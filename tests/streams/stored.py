@@ -61,6 +61,8 @@ FORMULAS = {
         for align in (None, "scale", "procrustes")
     },
     "lpips": (["lpips"], POOLED | {"channel_weights": "uniform"}, IMAGES),
+    "dists": (["dists"], POOLED | {"channel_weights": "uniform"}, IMAGES),
+    "pairs": (["kid", "mmd", "precision_recall"], {"sigma": 2}, (6, 3)),
     "pck": (["pck"], {"threshold": 3, "root": (0, 1)}, (2, 5, 3)),
     "spectra": (["spectral_angle"], POOLED, IMAGES),
     "edges without ties": (["edge_error_share"], POOLED | {"ties": "exclude"}, IMAGES),
@@ -94,7 +96,7 @@ def case(name):
         arrays["group_ids"] = steps % 2
     if "member_axis" in options or "quantile_axis" in options:
         arrays["y_true"] = arrays["y_true"][..., 0]
-    if "lpips" in metrics:
+    if metrics in (["lpips"], ["dists"]):
         arrays = {key: [[half] for half in x] for key, x in arrays.items()}
     return metrics, options, *({key: x[half] for key, x in arrays.items()} for half in (0, 1))
 

@@ -14,6 +14,8 @@ STREAMS = {
     "two passes": (["psnr", "ssim"], IMAGES, (2, 12, 12)),
     "kept samples": (["psnr", "ssim"], IMAGES | {"keep_samples": True}, (2, 12, 12)),
     "waiting rows": ("fid", {}, (3, 2)),
+    "kept features": (["fid", "kid"], {}, (3, 2)),
+    "kept features that do not wait": ("kid", {}, (4, 2)),
 }
 
 

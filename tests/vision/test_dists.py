@@ -158,6 +158,44 @@ def test_a_masked_pixel_has_no_gradient(backend, rng):
     assert np.sum(gradient * direction) == pytest.approx(slope, rel=1e-6)
 
 
+def test_metrics_that_share_a_network_run_it_once(rng):
+    true, pred = rng.random((2, 5, 3, 6, 8))
+    seen = []
+
+    def network(images):
+        seen.append(len(images))
+        return maps(images)
+
+    metrics = [partial(x, features=network) for x in (LPIPS, DISTS)]
+    total = xpm.Accumulator(metrics, **NCHW)
+    total.update(true, pred)
+    expected = {"lpips": LPIPS(true, pred, **NCHW), "dists": DISTS(true, pred, **NCHW)}
+    assert total.compute() == pytest.approx(expected)
+    assert xpm.evaluate(true, pred, metrics, **NCHW) == expected
+    assert seen == [5] * 4
+    cropped = xpm.evaluate(true, pred, [metrics[0], partial(metrics[1], crop=1)], **NCHW)
+    assert cropped == expected | {"dists": DISTS(true, pred, **NCHW, crop=1)}
+
+
+def test_luma_beside_a_network_is_refused_with_the_partial_that_does_it(rng):
+    true, pred = rng.random((2, 2, 3, 6, 8))
+    with pytest.raises(TypeError, match=r"partial\(xpm.psnr, luma=True\)"):
+        xpm.evaluate(true, pred, ["psnr", LPIPS], **NCHW, data_range=1, luma=True)
+    scores = xpm.evaluate(true, pred, [partial(xpm.psnr, luma=True), LPIPS], **NCHW, data_range=1)
+    assert scores["psnr"] == xpm.psnr(true, pred, **NCHW, data_range=1, luma=True)
+
+
+@eager
+def test_bare_arrays_are_refused_after_a_call_with_lists_too(backend, engine, rng):
+    true, pred = map(backend.asarray, rng.random((2, 2, 3, 4, 4)))
+    options = NCHW | {"channel_weights": "uniform"}
+    for call in (partial(xpm.lpips, **options), xpm.Accumulator("lpips", **options).update):
+        call([true], [pred])
+        call([true], [pred])
+        with pytest.raises(TypeError, match="must be a list"):
+            call(true, pred)
+
+
 def test_networks_in_a_dict_by_label(rng):
     true, pred = rng.random((2, 2, 3, 12, 12))
     metrics = ["ssim", "lpips", partial(xpm.dists, channel_weights=PAIRED)]

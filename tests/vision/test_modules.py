@@ -10,6 +10,7 @@ import torch
 import xpmetrics as xpm
 from tests.vision import reference
 from tests.vision.test_from_images import NCHW, Ready
+from xpmetrics.torch import Metric
 
 pytestmark = [pytest.mark.backends("torch"), pytest.mark.needs("scipy")]
 
@@ -86,7 +87,7 @@ def test_a_thread_that_finishes_leaves_the_mode_to_one_that_has_not(network, ima
     assert network.training
 
 
-@pytest.mark.parametrize("options", [{}, {"quantize": False, "mask": torch.ones(1, 4, 4)}])
+@pytest.mark.parametrize("options", [{}, {"mask": torch.ones(1, 4, 4)}])
 def test_no_graph_is_made_unless_the_images_need_one(options, network, images):
     graphs = []
 
@@ -119,3 +120,52 @@ def test_channel_weights_are_read_once_the_network_has_moved(images):
             return super().__call__(batch)
 
     assert xpm.lpips(*images.to("meta"), features=Following(), **NCHW, data_range=1).is_meta
+
+
+def test_a_network_follows_its_metric(network, images):
+    metric = Metric("fid", features=network).double()
+    metric.update(*images.double().flip(0))
+    assert metric.compute().item() == expected_fid(network, images.double())
+    assert metric.to(torch.float32) and network[0].weight.dtype == torch.float32
+    assert Metric("kid", features=network.forward).to("meta") and network[0].weight.is_meta
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_a_state_loads_only_beside_the_network_that_made_it(wrapper, network, images):
+    def accumulator(model):
+        return xpm.Accumulator("fid", features=WRAPPERS[wrapper](model))
+
+    (first := accumulator(network)).update(*images)
+    same, other = copy.deepcopy(network).double().eval(), copy.deepcopy(network)
+    torch.nn.init.zeros_(other[0].bias)
+    accumulator(same).load_state_dict(first.state_dict())
+    with pytest.raises(ValueError, match="other values of fid/features"):
+        accumulator(other).load_state_dict(first.state_dict())
+
+
+def test_a_checkpoint_may_bring_the_weights_of_a_network_that_trains(network, images):
+    def model(features):
+        metric = Metric("fid", features=features)
+        metric.persistent(True)
+        return torch.nn.ModuleDict({"metric": metric, "network": features})
+
+    saved, other = model(network), copy.deepcopy(network)
+    saved["metric"].update(*images)
+    torch.nn.init.zeros_(other[0].bias)
+    with pytest.raises(ValueError, match="other values of fid/features"):
+        model(copy.deepcopy(other).requires_grad_(False)).load_state_dict(saved.state_dict())
+    (resumed := model(other)).load_state_dict(saved.state_dict())
+    assert resumed["metric"].compute() == saved["metric"].compute()
+
+
+def test_kept_features_in_a_metric_and_a_compiled_step(images):
+    real, generated = images[:, :, 0, 0]
+    metric, total = Metric("kid"), xpm.Accumulator("kid")
+    step = torch.compile(lambda t, p: total.update(t + 0, p), backend="eager")
+    for true, pred in zip(real.split(40), generated.split(40), strict=True):
+        step(true, pred)
+        score = metric(pred.clone().requires_grad_(len(pred) == 40), true)
+        assert score.requires_grad == (len(pred) == 40)
+        torch.testing.assert_close(score, xpm.kid(true, pred))
+    for score in (metric.compute(), total.compute()["kid"]):
+        torch.testing.assert_close(score, xpm.kid(real, generated))

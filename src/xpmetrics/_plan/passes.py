@@ -20,6 +20,7 @@ from .._formula.symbolic import Symbol
 from .._formula.terms import LOW
 from .._inputs.batch import Batch
 from .._inputs.families import Family
+from .._inputs.feature_moments import FeatureMoments
 from .._inputs.gate import split_item
 from .._inputs.shapes import check_weights_matter
 from .._stages import groups
@@ -73,6 +74,9 @@ class Pass(ABC):
 
     # What it needs a library's own operations for, if anything. It then goes a stage at a time.
     obstacle: str | None = None
+    # Whether its arrays in a state are the batches' rows, which `merge` joins along axis 0.
+    keeps_rows = False
+    arrays_in_state = 1
 
     def __init__(self, prefix: str, reading: Reading, outputs: Sequence[Output]) -> None:
         self.prefix, self.reading, self.outputs = prefix, reading, outputs
@@ -102,13 +106,17 @@ class Pass(ABC):
     @abstractmethod
     def compute(self, backend: Backend, state: Arrays) -> list[Array]: ...
 
-    @abstractmethod
     def reduction_of(self, key: str) -> Reduction:
-        """The statistics in a state's array. A saved state records their kinds."""
+        """The statistics in a state's array, unless it `keeps_rows`. Saving records their kinds."""
+        raise NotImplementedError
 
     def waiting_rows(self, backend: Backend, state: Arrays, arrays: Arrays) -> Arrays | None:
         """A batch as each argument's rows, if several batches are cheaper added at once."""
         return None
+
+    def feature_moments(self, backend: Backend, state: Arrays, side: str) -> FeatureMoments:
+        """Those of one side of a state, for a pass that scores sets of features."""
+        raise NotImplementedError
 
     def pair_axis(self, key: str) -> int | None:
         """The axis of a state's array that holds a high and a low part, if one does."""

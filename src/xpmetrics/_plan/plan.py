@@ -8,6 +8,7 @@ from .._backends import NUMPY, Backend, backend_of
 from .._backends.base import Uncached
 from .._caching import cached_property, remember
 from .._formula import graph, statistics
+from .._inputs.families import Family
 from .._inputs.gate import read_arrays, result_dtype, split_item, with_items
 from .._stages.strays import count_strays, nan_if_any
 from .._typing import Array, ArrayLike, Arrays, Shape
@@ -32,7 +33,7 @@ class Plan:
         self.free_axes: dict[str, int] = {}
         self.sequences: list[str] = []
         self.calls_user_code = False
-        self._expansions: list[Callable[[Arrays], Arrays]] = []
+        self._expansions: dict[Callable[..., Arrays], list[Family]] = {}
         self.token = object()  # Stands for this plan in a signature, without keeping it alive.
         shared: dict[tuple[type[Pass], Reading], list[Output]] = {}
         for label, definition, options, own_arrays, _ in request:
@@ -69,7 +70,8 @@ class Plan:
             self.free_axes |= {keys.get(name, name): a for name, a in family.free_axes.items()}
             self.sequences += [keys.get(name, name) for name in family.sequences]
             self.calls_user_code |= recipe.calls_user_code
-            self._expansions += [partial(recipe.expand, family)] if recipe.expand else []
+            if recipe.expand:
+                self._expansions.setdefault(recipe.expand, []).append(family)
         if len({"y_true" in reading.family.sequences for _, reading in shared}) > 1:
             raise TypeError(
                 f"of {', '.join(item.label for item in request)}, some score lists of feature maps "
@@ -89,7 +91,9 @@ class Plan:
             for each in self.passes
             if isinstance(each, StatisticsPass) and each.reading.family.raises_on_nan
         ]
-        self.reads_values = bool(self._nan_checks)  # If so, no call may skip `read`.
+        # If so, no call may skip `read`. A list of one array has the signature of that array.
+        self.reads_values = bool(self._nan_checks or self.sequences)
+        self.keeps_rows = any(each.keeps_rows for each in self.passes)
         self._own_arrays = [pair for each in self.passes for pair in each.reading.own_arrays]
         self._num_groups = {
             (dict(each.reading.own_arrays).get("group_ids", "group_ids"), count): None
@@ -139,14 +143,18 @@ class Plan:
         """The pass that owns a key of a state, other than `marker`."""
         return self.passes[int(key.partition("/")[0])]
 
+    def grows(self, key: str) -> bool:
+        """Whether the array under a key of a state gains rows with each batch."""
+        return self.keeps_rows and key != self.marker and self.owner(key).keeps_rows
+
     def has_rows(self, name: str, array: Array) -> bool:
         """Whether axis 0 of an argument is that of the inputs, as a history's time is not."""
         return bool(array.ndim) and self.free_axes.get(name) not in (0, -array.ndim)
 
     def expanded(self, values: Arrays) -> Arrays:
         """A call's values once its networks have run. A second time changes nothing."""
-        for expand in self._expansions:
-            values = expand(values)
+        for expand, families in self._expansions.items():
+            values = expand(families, values)
         return values
 
     def read(
@@ -206,7 +214,10 @@ class Plan:
         return updated | {self.marker: self.dtype_marker(backend, state, arrays)}, scores
 
     def merge(self, backend: Backend, first: Arrays, second: Arrays) -> Arrays:
-        shapes = [{key: tuple(x.shape) for key, x in state.items()} for state in (first, second)]
+        shapes = [
+            {key: tuple(x.shape)[self.grows(key) :] for key, x in state.items()}
+            for state in (first, second)
+        ]
         if shapes[0] != shapes[1]:
             raise ValueError(
                 f"cannot merge a state of shapes {shapes[0]} with one of shapes {shapes[1]}; both "

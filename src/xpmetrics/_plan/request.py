@@ -1,17 +1,18 @@
 """Reading a call's `metrics` and options into a value that a plan can be cached under."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._inputs.families.features import Source
+from .._inputs.families.features import FeatureSets, Source
 from .._inputs.options import shown
 from .._typing import ArrayLike
 from .definition import Definition, definition_of
+from .spelling import is_array
 
 Metrics: TypeAlias = Any  # A name, function or partial; several; or a mapping from labels to them.
 
@@ -78,7 +79,7 @@ def read_request(
         definition = definition_of(metric)
         label = definition.name if label is None else label
         check_options({label: definition}, bound)
-        item = read_item(label, definition, options, arrays, bound)
+        item = read_item(label, definition, options, arrays, bound, items.values())
         is_bound = item.own_arrays or bound.get("features") is not None
         if items.setdefault(label, item) != item or (is_bound and items[label] is not item):
             raise ValueError(f"metrics holds two named {shown(label)}; label them in a dict")
@@ -95,11 +96,16 @@ def read_item(
     options: Mapping[str, Any],
     arrays: dict[str, ArrayLike],
     bound: Mapping[str, Any],
+    earlier: Iterable[Item] = (),
 ) -> Item:
     """The item for one metric. The arrays among its options are put into `arrays`."""
     settings, own_arrays = [], []
     if hasattr(definition.family, "features") and "features" in (given := {**options, **bound}):
-        bound = {**bound, "features": Source.of(label, given["features"], arrays)}
+        is_set = definition.family is FeatureSets and not is_array(
+            "data_range", bound.get("data_range")
+        )
+        sharing = _sources_like(given, earlier) if is_set else ()
+        bound = {**bound, "features": Source.of(label, given["features"], arrays, sharing)}
     for name, value in {**options, **bound}.items():
         may_be_array = name in definition.family.arrays or name in definition.arrays
         if definition.is_array(name, value):
@@ -115,6 +121,23 @@ def read_item(
     settings.sort()
     spelling = repr(settings) + definition.fingerprint(settings)
     return Item(label, definition, tuple(settings), tuple(own_arrays), spelling)
+
+
+def _sources_like(given: Mapping[str, Any], items: Iterable[Item]) -> Iterator[Source]:
+    """Those of the metrics of sets that show their networks the images as these options do."""
+    for item in items:
+        options = dict(item.options)
+        if (
+            item.definition.family is FeatureSets
+            and options.get("features")
+            and "data_range" not in item.own_arrays
+            and all(options.get(x) == _setting(x, given.get(x)) for x in ("layout", "data_range"))
+        ):
+            yield options["features"]
+
+
+def _setting(name: str, value: Any) -> Any:
+    return None if name == "data_range" and is_array(name, value) else hashable(name, value)
 
 
 def renewed(item: Item, **options: Any) -> Item:
@@ -133,10 +156,15 @@ def check_options(definitions: Mapping[str, Definition], options: Mapping[str, A
             )
         if others and name in _FOR_ALL_OR_NONE and value is not None:
             takers = [label for label in definitions if label not in others]
+            example = f"partial(xpm.{definitions[takers[0]].name}, {name}={_plain(value)})"
             raise TypeError(
                 f"{name!r} changes what is scored, but {_listed(others)} cannot take it; bind it "
-                f"to {_listed(takers)} with functools.partial, or make two calls"
+                f"to {_listed(takers)} with functools.partial, as in {example}, or make two calls"
             )
+
+
+def _plain(value: Any) -> str:
+    return shown(value) if isinstance(value, str | int | float) else "..."
 
 
 def _instead(name: str, known: set[str]) -> str:

@@ -128,13 +128,14 @@ class Window:
     scores: tuple[Node, ...]  # One for each scale. These and `floor` are as in `Windows`.
     floor: float
     padding: str = "valid"
+    pads_odd: bool = False  # As in `_halved`.
 
     def __call__(self, planes: Batch) -> Arrays:
         found, counts = {}, {}
         windows = self._of(planes, 0, is_narrow := self._is_narrow(planes))
         for scale in range(len(self.scores)):
             if scale:
-                planes = _halved(windows.pixels, planes)
+                planes = _halved(windows.pixels, planes, self.pads_odd)
                 windows = self._of(planes, scale, is_narrow)
             score, count = (
                 groups.spread(planes, each) for each in window(windows, self._reflected(planes))
@@ -185,29 +186,54 @@ def _first_unless_none(scales: int) -> Program:
     return sym.program(sym.where(reduce(sym.minimum, counts) > 0, counts[0], 0))
 
 
-def _halved(pixels: Program, planes: Batch) -> Batch:
+def _halved(pixels: Program, planes: Batch, pads_odd: bool) -> Batch:
     """`planes` at half the size, by average pooling of `pixels`, which is a `Windows.pixels`.
 
-    An odd last row or column is dropped. A mean is masked if any of its pixels is.
+    An odd side loses its last row or column, or with `pads_odd` gains a black one before its first.
+    A mean is masked if any of its pixels is.
     """
-    shape = tuple([n // 2 if axis in planes.reduced else n for axis, n in enumerate(planes.shape)])
-    corners, operands = [*product(range(2), repeat=len(planes.reduced))], {}
+    backend, space = planes.backend, planes.reduced
+
+    def pooled(cuts: list[list[slice]]) -> Arrays:
+        """The cells whose pixels lie at these cuts along the first axes of space."""
+        if len(cuts) == len(space):
+            return _cells(pixels, planes, cuts)
+        axis = space[len(cuts)]
+        length = planes.shape[axis]
+        first = length % 2 * pads_odd
+        pairs = [slice(first + x, first + length - length % 2, 2) for x in range(2)]
+        found = pooled([*cuts, pairs])
+        for name, edge in pooled([*cuts, [slice(1)]]).items() if first else ():
+            if found[name].shape[axis] == length // 2:  # Unless it is a mask that broadcasts.
+                found[name] = backend.xp.concat([edge, found[name]], axis=axis)
+        return found
+
+    operands = pooled([])
+    return planes._replace(operands=operands, shape=tuple(operands["y_true"].shape))
+
+
+def _cells(pixels: Program, planes: Batch, cuts: list[list[slice]]) -> Arrays:
+    """The means of the cells that have a pixel at each of the `cuts` along each axis of space."""
+    backend, corners, operands = planes.backend, [*product(*cuts)], {}
     for name, (index, corner) in product(pixels.operands, enumerate(corners)):
         array = planes.operands[name]
-        cuts = [  # A side of 1 broadcasts.
-            slice(start, 2 * shape[axis], 2) if array.shape[axis] > 1 else slice(None)
-            for axis, start in zip(planes.reduced, corner, strict=True)
+        own = [  # A side of 1 broadcasts.
+            cut if array.shape[axis] > 1 else slice(None)
+            for axis, cut in zip(planes.reduced, corner, strict=True)
         ]
-        operands[f"{name} {index}"] = array[(..., *cuts)]
-    cells = planes._replace(operands=operands, shape=shape)
-    *means, keep = mapped(_pooling(pixels, len(corners), planes.backend.work_name), cells)
-    means = planes.backend.stored(means)
+        operands[f"{name} {index}"] = array[(..., *own)]
+    sides = [
+        len(range(planes.shape[x])[cut]) for x, cut in zip(planes.reduced, corners[0], strict=True)
+    ]
+    shape = (*planes.shape[: -len(sides)], *sides)
+    program = _pooling(pixels, len(corners), 2 ** len(sides), backend.work_name)
+    *means, keep = mapped(program, planes._replace(operands=operands, shape=shape))
     mask = {} if keep is True else {"mask": keep}
-    return cells._replace(operands=dict(zip(_PIXELS, means, strict=False)) | mask)
+    return dict(zip(_PIXELS, backend.stored(means), strict=False)) | mask
 
 
 @cached_on_owner
-def _pooling(pixels: Program, corners: int, work: str) -> Program:
+def _pooling(pixels: Program, corners: int, size: int, work: str) -> Program:
     def at(index: int) -> list[Symbol]:
         def renamed(node: Node) -> Node | None:
             return (
@@ -227,7 +253,7 @@ def _pooling(pixels: Program, corners: int, work: str) -> Program:
             for other in others:
                 sums[side], rest = exact_sum(sums[side], other)
                 sums[side + 2] += rest
-    return sym.program(*(total * (1 / corners) for total in sums), reduce(sym.logical_and, keeps))
+    return sym.program(*(total * (1 / size) for total in sums), reduce(sym.logical_and, keeps))
 
 
 def binned_quantile(size: Symbol, fraction: float) -> Symbol:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from .._backends import NUMPY, Backend, enter, is_compiling
 from .._caching import cached_property
 from .._inputs.containers import Contents
+from .._inputs.families.features import FeatureSets
+from .._inputs.feature_moments import FeatureMoments
 from .._inputs.gate import item_name
 from .._inputs.options import check_choice
 from .._plan.request import Metrics
@@ -17,7 +20,8 @@ from .._stages.lowering import EXECUTABLES
 from .._typing import Array, ArrayLike, Arrays
 from .backlog import Backlog
 from .columns import columns_of, matched
-from .constants import moved_to_state, owned
+from .constants import described_constants, described_networks, moved_to_state, owned
+from .growing import SetAside
 from .held import HeldState
 from .kept import KeptSamples, SampleLog
 from .locks import new_lock, unless_compiling
@@ -38,6 +42,7 @@ class Accumulator:
 
     With `keep_samples` it also keeps a few statistics of each row or image, for `samples`,
     `bootstrap` and `compare`. Its memory then grows with the samples, but not with their size.
+    `kid`, `mmd` and `precision_recall` keep the features themselves.
 
     >>> accumulator = xpm.Accumulator(["rmse", "mae"])
     >>> accumulator.update([0, 0], [1, -1])
@@ -49,6 +54,7 @@ class Accumulator:
     _moved_constants: Arrays
     _columns: Contents | None
     _kept: KeptSamples | None = None
+    _aside = SetAside()
     # Identifies batches that other ranks may hold too, after a merge over ranks or a load.
     _origin: str | None
     _has_grown: bool  # Whether this holds further batches, beside those of `_origin`.
@@ -73,7 +79,8 @@ class Accumulator:
         self._lock, self._held = new_lock(), HeldState(self._suite._plan)
         # Unpickled out of band, NumPy's arrays lie in the sender's memory, which may be read-only.
         self._held.arrays = {
-            key: x.copy() if type(x) is np.ndarray else x for key, x in attributes["_held"].items()
+            key: x.copy() if type(x) is np.ndarray and not self._suite._plan.grows(key) else x
+            for key, x in attributes["_held"].items()
         }
         logs, self._backlog = attributes.get("_kept"), Backlog()
         self._kept = logs and KeptSamples(self._suite._plan, logs)
@@ -86,7 +93,7 @@ class Accumulator:
         if not is_compiling():
             self._add(y_true, y_pred, arrays, False)
             return
-        if self._kept is not None or self._suite._networks:
+        if self._grows or self._suite._networks:
             _outside_graph(Accumulator._add, self, y_true, y_pred, arrays, False)
             return
         constants = self._constants_beside_state() if self._constants else {}
@@ -96,7 +103,7 @@ class Accumulator:
 
     def merge(self, other: "Accumulator") -> None:
         """Add the batches of an accumulator with the same metrics and options."""
-        if self._kept is not None and is_compiling():
+        if self._grows and is_compiling():
             _outside_graph(Accumulator.merge, self, other)
             return
         if not isinstance(other, Accumulator):
@@ -156,7 +163,7 @@ class Accumulator:
         """Forget every batch, and with them their device and shape."""
         with unless_compiling(self._lock):
             self._held.clear()
-            self._backlog = Backlog()
+            self._backlog, self._aside = Backlog(), SetAside()
             if self._kept is not None:
                 self._kept = KeptSamples(self._suite._plan)
             self._moved_constants, self._has_grown = {}, False
@@ -168,12 +175,21 @@ class Accumulator:
             origin = (self._origin, self._has_grown) if self._origin else None
             state = self._state
             entries = self._kept.entries() if self._kept and state else None
-            return saved(self._suite._plan, state, self._columns, origin, entries)
+            return saved(self._suite._plan, state, self._columns, origin, entries, self._fixed())
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Replace the state. It stays on the host until a batch shows which device is in use."""
+        self._load(state_dict, self._fixed())
+
+    def _fixed(self) -> dict[str, str]:
+        """A digest of each array and network that every batch shares."""
+        return described_constants(self._suite, self._constants) | described_networks(
+            self._suite._networks
+        )
+
+    def _load(self, state_dict: Mapping[str, Any], fixed: dict[str, str]) -> None:
         plan = self._suite._plan
-        state, columns, origin, entries = loaded(plan, state_dict, bool(self._kept))
+        state, columns, origin, entries = loaded(plan, state_dict, bool(self._kept), fixed)
         with self._lock:
             self.reset()
             if entries:
@@ -221,9 +237,14 @@ class Accumulator:
         state = state or held.starting_from(suite._init(values))
         backlog = not (with_scores or is_labelled) and self._backlog.taking(suite, state, values)
         scores: list[Array] = []
+        if not backlog and self._backlog.waiting and suite._plan.keeps_rows:
+            self._add_backlog()  # Those rows came first.
+            state = held.arrays
+        state, aside = self._aside.taking(suite._plan, state)
         if not backlog:
             update = update_for(suite._plan, not is_labelled, with_scores, kept is not None)
             state, scores = suite._added(state, values, update)
+            state, aside = aside.taking(suite._plan, state)
         if kept:
             kept.admit(scores[0])
         columns = (
@@ -233,29 +254,42 @@ class Accumulator:
         )
 
         def commit() -> None:
-            held.set(state)
+            self._hold(state, aside)
             self._columns, self._backlog, self._has_grown = columns, backlog or self._backlog, True
 
         whole(commit)
         if backlog and backlog.is_full:
-            self._catch_up()
+            self._add_backlog()
         return kept.add(scores) if kept else scores
+
+    def _hold(self, state: Arrays, aside: SetAside) -> None:
+        self._held.set(state)
+        self._aside = aside
+
+    def _add_backlog(self) -> None:
+        added = self._backlog.added_to(self._suite, self._held.arrays)
+
+        def commit() -> None:
+            self._held.set(added)
+            self._backlog = Backlog()
+
+        whole(commit)
+
+    @property
+    def _grows(self) -> bool:
+        return self._kept is not None or self._suite._plan.keeps_rows
 
     def _catch_up(self) -> None:
         """Merge into the state the rows and samples that were kept since it was last read."""
-        if self._backlog.waiting:
-            added = self._backlog.added_to(self._suite, self._held.arrays)
-
-            def commit() -> None:
-                self._held.set(added)
-                self._backlog = Backlog()
-
-            whole(commit)
-        if self._kept is None:
-            return
-        if is_compiling():
+        if self._grows and is_compiling():
             _outside_graph(Accumulator._catch_up, self)
-        elif self._kept.is_ahead and (state := self._held.get()):
+            return
+        if self._backlog.waiting:
+            self._add_backlog()
+        for key in [*self._aside.chains]:  # One at a time, so that only its rows are held twice.
+            state = self._held.for_update()
+            whole(partial(self._hold, *self._aside.returning(self._suite._plan, state, key)))
+        if self._kept and self._kept.is_ahead and (state := self._held.get()):
             plan = self._suite._plan
             total = placed(plan, self._kept.total(state), NUMPY, backend_of_state(plan, state))
             self._held.set(state | total)
@@ -280,6 +314,19 @@ class Accumulator:
     def _snapshot(self) -> Self:
         """A copy that holds every batch so far. A `Metric` has this method too."""
         return copy.copy(self)
+
+    def _feature_moments(self, side: str) -> FeatureMoments:
+        """For `FeatureMoments.of`."""
+        plan, state = self._suite._plan, self._state
+        passes = [each for each in plan.passes if isinstance(each.reading.family, FeatureSets)]
+        if len({each.reading for each in passes}) != 1 or passes[0].reading.family.num_groups:
+            raise ValueError(
+                f"{self!r} does not hold one set of features on each side; use an accumulator of "
+                "fid with one network and no groups"
+            )
+        if not state:
+            raise ValueError(f"{self!r} has seen no features; update it first")
+        return passes[0].feature_moments(self._backend, state, side)
 
     def _constants_beside_state(self) -> Arrays:
         """The constants, of which those on the host are sent to the state's device only once."""

@@ -1,5 +1,6 @@
 """Rows of features that wait to join a state, since each update rewrites all of its matrix."""
 
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -25,16 +26,17 @@ class Backlog(NamedTuple):
 
     def taking(self, suite: Suite, state: Arrays, values: Arrays) -> "Backlog | None":
         """This with a copy of a batch, if that is small and plain and meets an update's checks."""
-        plan, (source, *others) = suite._plan, suite._plan.passes
-        if others or not source.obstacle:
+        plan, first = suite._plan, suite._plan.passes[0]
+        if not all(each.obstacle and each.reading == first.reading for each in plan.passes):
             return None
         backend, arrays = plan.read(values, home := backend_of_state(plan, state))
         is_alike = (
             backend is home and plan.dtype_marker(backend, state, arrays) is state[plan.marker]
         )
-        if not (
-            backend.is_host and is_alike and (given := source.waiting_rows(backend, state, arrays))
-        ):
+        if not (backend.is_host and is_alike):
+            return None
+        found = [each.waiting_rows(backend, state, arrays) for each in plan.passes]
+        if not (all(found) and (given := found[0])):
             return None
         waiting, fullness = [*self.waiting], dict(self.fullness)
         for side, x in given.items():
@@ -48,9 +50,10 @@ class Backlog(NamedTuple):
     def added_to(self, suite: Suite, state: Arrays) -> Arrays:
         """`state` with all that was waiting, and the dtype that it had."""
         marker = {suite._plan.marker: state[suite._plan.marker]}
-        for kind in dict.fromkeys((side, rows.dtype) for side, rows in self.waiting):
-            parts = [rows for side, rows in self.waiting if (side, rows.dtype) == kind]
-            state = enter(_added, suite, state, kind[0], np.concat(parts))
+        for name in dict.fromkeys(side for side, _ in self.waiting):
+            own = (rows for side, rows in self.waiting if side == name)
+            for _, parts in groupby(own, lambda rows: rows.dtype):  # Kept rows stay in order.
+                state = enter(_added, suite, state, name, np.concat([*parts]))
         return state | marker
 
 

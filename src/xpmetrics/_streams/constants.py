@@ -1,18 +1,26 @@
-"""The arrays that every batch of a stream shares."""
+"""The arrays and networks that every batch of a stream shares."""
 
 import copy
+import math
 import pickle
+import sys
+import zlib
 from collections.abc import Iterator
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from .._backends import NUMPY, backend_of
 from .._formula.terms import LOW
-from .._inputs.gate import read_arrays, with_items
-from .._typing import Arrays
+from .._inputs.gate import read_arrays, split_item, with_items
+from .._metrics.vision.modules import is_module, parts_of
+from .._plan.identity import described_function, digest
+from .._typing import Array, Arrays
 from .states import backend_of_state
 from .suite import Suite
+
+_SAMPLED = 256  # Of each array of a network, which may hold gigabytes.
 
 
 def owned(value: Any) -> Any:
@@ -45,3 +53,47 @@ def moved_to_state(suite: Suite, state: Arrays, constants: Arrays) -> Arrays:
     plain = {name: x for name, x in items.items() if type(x) in (np.ndarray, list, tuple)}
     moved = {} if home is NUMPY else read_arrays(plain, {}, home)[1]
     return {name: x for name, x in moved.items() if name + LOW not in moved}  # Those in one part.
+
+
+def described_constants(suite: Suite, constants: Arrays) -> dict[str, str]:
+    """A digest of each, which is the same in any library and on any device."""
+    found: dict[str, list[Any]] = {}
+    for name, value in with_items(constants, suite._plan.sequences).items():
+        arrays = read_arrays({name: value}, {})[1].values()
+        found.setdefault(split_item(name)[0], []).extend(map(_checksum, arrays))
+    return {name: digest(sums) for name, sums in found.items()}
+
+
+def described_networks(networks: Arrays) -> dict[str, str]:
+    """A digest of the layers and weights of each, and of the code of any functions around them.
+
+    Code differs between releases of Python, so it has a name of its own in each.
+    """
+    described = {}
+    for name, network in networks.items():
+        weights, code = [], []
+        for part in parts_of(network):
+            if is_module(part):
+                weights += [type(layer).__name__ for layer in part.modules()]
+                tensors = filter(backend_of, part.state_dict().values())
+                weights += [_checksum(x, _SAMPLED) for x in tensors]
+            elif backend_of(part):
+                weights.append(_checksum(part, _SAMPLED))
+            elif isinstance(part, FunctionType):
+                code.append(described_function(part))
+        described[name] = digest(weights)
+        described["{} (its code, in Python {}.{})".format(name, *sys.version_info)] = digest(code)
+    return described
+
+
+def _checksum(array: Array, most: int | None = None) -> str:
+    """Of the shape, and of the values or about `most` of them, rounded to float32."""
+    backend, shape = backend_of(array) or NUMPY, tuple(array.shape)
+    array = backend.detach(array)
+    if backend.is_chunked or not backend.has_values(array):
+        return str(shape)
+    if most:
+        array = backend.xp.reshape(array, (-1,))[:: max(math.prod(shape) // most, 1)]
+    with np.errstate(all="ignore"), backend.selected():
+        values = np.asarray(backend.to_numpy(backend.cast(array, "float32"))) + np.float32(0)
+    return f"{shape} {zlib.crc32(np.ascontiguousarray(values, '<f4').reshape(-1).data)}"

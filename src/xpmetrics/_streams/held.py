@@ -49,7 +49,10 @@ class HeldState:
         if not (backend.is_host or backend.gpu):  # Nothing writes to these.
             return state
         with backend.selected():
-            return {key: backend.xp.asarray(x, copy=True) for key, x in state.items()}
+            return {
+                key: x if self._plan.grows(key) else backend.xp.asarray(x, copy=True)
+                for key, x in state.items()
+            }
 
     def starting_from(self, empty: Arrays) -> Arrays:
         """The state that a first batch is added to."""
@@ -82,6 +85,8 @@ class HeldState:
             )
 
     def clear(self) -> None:
+        if self._plan.keeps_rows:  # No CUDA graph holds such a state, and copies share its rows.
+            self._on_gpu = {}
         if is_compiling():  # The graph zeroes them, on its own stream.
             for array in self._on_gpu.values():
                 array[...] = 0
@@ -97,7 +102,7 @@ class HeldState:
         shapes = [{key: x.shape for key, x in each.items()} for each in (state, self._on_gpu)]
         if not state or backend is not self._backend or shapes[0] != shapes[1]:
             return None
-        if not all(map(backend.has_values, state.values())):
+        if self._plan.keeps_rows or not all(map(backend.has_values, state.values())):
             return None
         is_same = state[marker].dtype == self._on_gpu[marker].dtype
         return self._on_gpu if is_same else self._on_gpu | {marker: state[marker]}

@@ -48,6 +48,7 @@ class _Description(NamedTuple):
     columns: Contents | None
     origin: Origin
     samples: list[tuple[int, dict[str, _Layout]]]  # For each pass: how many, and their arrays.
+    fixed: dict[str, str]
 
 
 def saved(
@@ -56,6 +57,7 @@ def saved(
     columns: Contents | None,
     origin: Origin | None,
     samples: list[Entries] | None,
+    fixed: dict[str, str],
 ) -> dict[str, Any]:
     home = backend_of_state(plan, state)
     arrays = {key: state[key] for key in sorted(state) if key != plan.marker}
@@ -76,13 +78,15 @@ def saved(
         values |= {f"samples/{index}/{name}": NUMPY.to_saved(x) for name, x in parts.items()}
     if state:  # Ranks that save equal numbers still hold different batches.
         description["origin"] = origin or (digest(_RUN, os.getpid(), description), False)
+    if state and fixed:
+        description["fixed"] = fixed
     if columns:
         description["columns"] = described_columns(columns)
     return {"version": VERSION, "description": json.dumps(description), **values}
 
 
 def loaded(
-    plan: Plan, entries: Mapping[str, Any], with_samples: bool
+    plan: Plan, entries: Mapping[str, Any], with_samples: bool, fixed: dict[str, str]
 ) -> tuple[Arrays, Contents | None, Origin, list[Entries]]:
     """What `saved` was given, with the state on the host."""
     if not isinstance(entries, Mapping):
@@ -97,7 +101,7 @@ def loaded(
             f"version {VERSION}; upgrade xpmetrics"
         )
     _require(entries, ["description"])
-    metrics, formulas, dtype, layouts, columns, origin, samples = _description(
+    metrics, formulas, dtype, layouts, columns, origin, samples, theirs = _description(
         entries["description"]
     )
     ours = described_metrics(plan.request)
@@ -108,6 +112,12 @@ def loaded(
         )
     if dtype is None and not layouts:
         return {}, None, (None, False), []
+    for name in (name for name in fixed if theirs.get(name, fixed[name]) != fixed[name]):
+        raise ValueError(
+            f"the saved state was made with other values of {name} than this accumulator has; "
+            "give it the same, or to mix them, load the state into an accumulator with none and "
+            "merge that"
+        )
     _require(entries, layouts)
     prefixes = {key.partition("/")[0] + "/" for key in layouts}
     if (
@@ -121,6 +131,10 @@ def loaded(
             "again"
         )
     state = {key: _array(key, entries[key], layout) for key, layout in layouts.items()}
+    for key in filter(plan.grows, state):  # Features that were float32 take no more room now.
+        with np.errstate(over="ignore"):
+            narrow = state[key].astype(np.float32)
+        state[key] = narrow if np.array_equal(narrow, state[key], equal_nan=True) else state[key]
     if with_samples and len(samples) != len(plan.passes):
         raise ValueError(
             "the saved state holds no samples; load it into an accumulator without keep_samples"
@@ -162,6 +176,8 @@ def _custom_formulas(plan: Plan) -> dict[str, str]:
 
 def _holds(plan: Plan, key: str) -> list[str]:
     """The kinds of an array's statistics, in order."""
+    if plan.grows(key):
+        return ["rows"]
     return [row.op for row in dict.fromkeys(plan.owner(key).reduction_of(key).rows)]
 
 
@@ -204,6 +220,7 @@ def _description(text: Any) -> _Description:
             columns,
             (name, has_grown),
             samples,
+            dict(parsed.get("fixed", {})),
         )
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise ValueError(

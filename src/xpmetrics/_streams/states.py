@@ -20,7 +20,7 @@ def backend_of_state(plan: Plan, state: Arrays) -> Backend:
             f"the state was not made for {', '.join(plan.labels)} with these options; use the "
             "same metrics and formulas, in the same order, and the same options throughout"
         )
-    if len(state) != len(plan.passes) + 1:
+    if len(state) != 1 + sum(each.arrays_in_state for each in plan.passes):
         raise ValueError(f"the state has the keys {list(state)}; pass it as update returned it")
     if stacked := tuple(getattr(state[plan.marker], "shape", ())):
         raise ValueError(
@@ -34,15 +34,15 @@ def placed(plan: Plan, state: Arrays, home: Backend, backend: Backend) -> Arrays
     """`state`, moved from the backend `home` to `backend`, in the widest float there."""
     if home is backend:
         for key, array in state.items():
-            if array.dtype != backend.work_dtype and key != plan.marker:
+            if array.dtype != backend.work_dtype and key != plan.marker and not plan.grows(key):
                 break
         else:
             return state
     moved = {}
     for key, array in state.items():
         host = np.asarray(home.to_numpy(array))
-        if key == plan.marker:
-            host = host if backend.has_dtype(host.dtype.name) else host.astype(backend.work_name)
+        if key == plan.marker or plan.grows(key):  # These keep their own dtypes.
+            host = host if backend.has_dtype(host.dtype.name) else _in_float32(host, None, backend)
         elif backend.work_name == "float64":
             host = host.astype(np.float64, order="C")
         else:

@@ -45,6 +45,11 @@ class Suite:
                 f"a Suite holds no arrays, but was given {', '.join(arrays)}; pass arrays to "
                 "update, or constant ones to an Accumulator"
             )
+        for each in (each for each in self._plan.passes if each.keeps_rows):
+            raise TypeError(
+                f"{each.outputs[0].label} keeps every feature, but a Suite's state has a fixed "
+                "size; use an Accumulator"
+            )
 
     @classmethod
     def _with_arrays(cls, metrics: Metrics, options: Mapping[str, Any]) -> tuple[Self, Arrays]:

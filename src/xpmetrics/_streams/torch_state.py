@@ -19,7 +19,10 @@ import torchmetrics
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
 from .._backends.torch_private import tree_map_only
+from .._metrics.vision.extraction import Pretrained
+from .._metrics.vision.modules import is_module, parts_of
 from .accumulator import Accumulator
+from .constants import described_constants, described_networks
 from .locks import new_lock, unless_compiling
 from .ranks import backend_on, merged_through
 from .saving import as_text, from_text
@@ -173,7 +176,27 @@ class AccumulatingMetric(torchmetrics.Metric):
                 torch.Tensor, lambda x: x.to(target(x.device)), total._constants
             )
             self._accumulator = total
+            for module in self._networks():  # A ready one keeps the precision of its definition.
+                module._apply(
+                    (lambda x: x.to(target(x.device))) if isinstance(module, Pretrained) else fn
+                )
         return self
+
+    # torchmetrics ignores these three, to protect its own states.
+
+    def float(self) -> Any:
+        return torch.nn.Module.float(self)
+
+    def double(self) -> Any:
+        return torch.nn.Module.double(self)
+
+    def half(self) -> Any:
+        return torch.nn.Module.half(self)
+
+    def _networks(self) -> list[Any]:
+        """The modules that are given as `features`, or whose methods are."""
+        networks = self._accumulator._suite._networks.values()
+        return [*filter(is_module, (getattr(x, "__self__", x) for x in networks))]
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *others: Any) -> None:
         with self._other_states():
@@ -184,8 +207,22 @@ class AccumulatingMetric(torchmetrics.Metric):
 
 
 def _load(accumulator: Accumulator, saved: Any) -> None:
-    accumulator.load_state_dict(saved)  # On the host, until a batch comes.
+    """Loads onto the host, until a batch comes.
+
+    A network that can train is not compared: the same checkpoint may be about to set its weights.
+    """
+    suite = accumulator._suite
+    frozen = {name: x for name, x in suite._networks.items() if not _can_train(x)}
+    accumulator._load(
+        saved, described_constants(suite, accumulator._constants) | described_networks(frozen)
+    )
     accumulator._origin = None  # Lightning loads one state on all ranks, and must be able to go on.
+
+
+def _can_train(network: Any) -> bool:
+    return any(
+        x.requires_grad for each in filter(is_module, parts_of(network)) for x in each.parameters()
+    )
 
 
 def _restore(accumulator: Accumulator, snapshot: torch.Tensor) -> None:

@@ -1,8 +1,9 @@
 """The families of metrics that score the features a network gives for images."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from types import MethodType
 from typing import Any, ClassVar, TypeAlias, TypedDict
 
 from ..._backends import Backend
@@ -20,6 +21,12 @@ Networks: TypeAlias = Network | Mapping[str, Network | None] | None  # A mapping
 _OF_ALL_LAYERS = ("sample_weight", "group_ids")
 
 
+def identity_of(network: Network) -> tuple[int, ...]:
+    """What tells networks apart. A method is a new object each time that it is named."""
+    parts = (network.__self__, network.__func__) if isinstance(network, MethodType) else (network,)
+    return tuple(map(id, parts))
+
+
 class Source(str):
     """The option `features` within a request: the label of the metric that has a network.
 
@@ -27,7 +34,10 @@ class Source(str):
     """
 
     @classmethod
-    def of(cls, label: str, network: Any, arrays: Arrays) -> "Source | None":
+    def of(
+        cls, label: str, network: Any, arrays: Arrays, sharing: Iterable["Source"] = ()
+    ) -> "Source | None":
+        """That of the first of `sharing` which has the same network, or else a new one."""
         if isinstance(network, Mapping):
             if label not in network:
                 raise TypeError(
@@ -41,6 +51,9 @@ class Source(str):
                 "features must be a function from a batch of images to their features, such as "
                 f"xpmetrics.torch.lpips_network() or fid_network() gives; got {shown(network)}"
             )
+        for source in sharing:
+            if identity_of(arrays[f"{source}/features"]) == identity_of(network):
+                return source
         arrays[f"{label}/features"] = network
         return cls(label)
 
@@ -159,9 +172,8 @@ class Layers(Cropped):
         except ValueError as error:
             raise ValueError(f"in layer {index}, {error}") from None
         if "weights" in batch.operands and math.prod(batch.shape[D:]) == 1:
-            # A map of one place has one weight, which must not be refused for being constant.
-            weights = batch.operands["weights"]
-            batch.operands["weights"] = backend.xp.broadcast_to(weights, batch.shape)
+            # A lone place's weight can only mask it, and must not be refused for being constant.
+            batch.operands["average_mask"] = batch.operands.pop("weights")
         if (weights := arrays.get("channel_weights")) is not None:
             wanted = len(self.learned), batch.shape[C]
             if [n for n in weights.shape if n != 1] != [n for n in wanted if n != 1]:

@@ -52,9 +52,8 @@ def read_images(values: Arrays) -> tuple[Backend, Arrays]:
     backend, arrays = read_arrays(values, dict.fromkeys(SIDES, 0))
     if backend.is_chunked:
         raise TypeError("features takes no Dask arrays; add each chunk to an Accumulator")
-    if (
-        backend.takes_operators()
-    ):  # It could not see the network's weights, so it must break its graph.
+    # The compiler could not see the network's weights, so it must break its graph.
+    if backend.takes_operators():
         raise ValueError("features runs outside torch.compile's graph; leave out fullgraph=True")
     return backend, arrays
 
@@ -238,21 +237,19 @@ def _extracted(
     return rows
 
 
-def as_sets(family: FeatureSets, values: Arrays) -> Arrays:
-    """Arrays in place of any `FeatureMoments`, and each side's features in place of the network."""
+def as_sets(families: Sequence[FeatureSets], values: Arrays) -> Arrays:
+    """Arrays in place of any `FeatureMoments`, and each side's features in place of a network."""
     values = dict(values)
     for side in SIDES:
         if isinstance(values.get(side), FeatureMoments):
             values[f"{side}.moments"] = values.pop(side)._as_array()
-    if (network := values.pop(f"{family.features}/features", None)) is not None:
+    for label, family in {f"{family.features}": family for family in families}.items():
+        if (network := values.pop(f"{label}/features", None)) is None:
+            continue
         given = {side: values.get(side) for side in SIDES}
-        backend, arrays = read_images(
-            given | own_arrays(values, f"{family.features}", "data_range")
-        )
+        backend, arrays = read_images(given | own_arrays(values, label, "data_range"))
         if any(backend.xp.any(arrays.pop(name)) for name in HIDDEN if name in arrays):
-            raise ValueError(
-                f"{family.features} sees every pixel, so it takes no masked images; fill them"
-            )
+            raise ValueError(f"{label} sees every pixel, so it takes no masked images; fill them")
         for side in (side for side in SIDES if side in arrays):
-            values[f"{family.features}/{side}"] = _extracted(family, network, backend, arrays, side)
+            values[f"{label}/{side}"] = _extracted(family, network, backend, arrays, side)
     return values

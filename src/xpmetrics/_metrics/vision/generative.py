@@ -1,5 +1,6 @@
 """Scores of two sets of features that come from their pairs: KID, MMD, precision and recall."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Unpack
@@ -217,7 +218,7 @@ def _recipe(measure: Measure, *parts: str) -> Any:
     return recipe(scores if parts else scores[""], pass_type=PairsPass, expand=as_sets)
 
 
-@metric(FeatureSets)
+@metric(FeatureSets, bounds=(-math.inf, math.inf))
 def kid(
     y_true: ArrayLike,
     y_pred: ArrayLike,
@@ -254,7 +255,7 @@ def kid(
     return _recipe(measure, "mean", "std")
 
 
-@metric(FeatureSets)
+@metric(FeatureSets, bounds=(-math.inf, math.inf))
 def mmd(
     y_true: ArrayLike,
     y_pred: ArrayLike,
@@ -281,7 +282,7 @@ def mmd(
     return _recipe(_Gaussian(biased, check_positive("sigma", sigma)))
 
 
-@metric(FeatureSets, greater_is_better=True)
+@metric(FeatureSets, greater_is_better=True, bounds=(0, 1), part_bounds={"density": (0, math.inf)})
 def precision_recall(
     y_true: ArrayLike, y_pred: ArrayLike, *, k: int = 3, **options: Unpack[FeatureOptions]
 ) -> Arrays:

@@ -28,8 +28,8 @@ class _LpipsNetwork(Pretrained):
 
     mean: Array
     std: Array
-    kernels: list[tuple[Array, Array]]  # Each convolution's weights as HWIO, and its bias.
-    channel_weights: list[Array]
+    kernels: tuple[tuple[Array, Array], ...]  # Each convolution's weights as HWIO, and its bias.
+    channel_weights: tuple[Array, ...]
     layers: tuple[_Layer, ...] = field(metadata={"static": True})
     least_side: int = field(default=1, metadata={"static": True})
 
@@ -87,8 +87,10 @@ def lpips_network(name: str = "alex", *, weights: str | os.PathLike[str] | None 
     return _LpipsNetwork(
         array(source.mean, 1, 1, 1, 3),
         array(source.std, 1, 1, 1, 3),
-        [(array(x.weight.permute(2, 3, 1, 0)), array(x.bias, 1, 1, 1, -1)) for x in convolutions],
-        [*map(array, source.channel_weights)],
+        tuple(
+            (array(x.weight.permute(2, 3, 1, 0)), array(x.bias, 1, 1, 1, -1)) for x in convolutions
+        ),
+        tuple(map(array, source.channel_weights)),
         tuple(described(*each) for each in enumerate(source.layers)),
         source.least_side,
     )

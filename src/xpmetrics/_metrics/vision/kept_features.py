@@ -9,10 +9,10 @@ from itertools import islice
 
 from ..._backends import Backend
 from ..._caching import cached_property
-from ..._formula.reduction import Reduction
 from ..._formula.terms import HIDDEN
 from ..._inputs.batch import Batch
 from ..._inputs.families.features import FeatureSets, check_width
+from ..._inputs.feature_moments import FeatureMoments
 from ..._inputs.gate import result_dtype
 from ..._plan.images import SIDES
 from ..._plan.passes import Pass
@@ -76,6 +76,9 @@ def measured(measures: Sequence[Measure], sets: Sets) -> list[Arrays]:
 class PairsPass(Pass):
     """Each output's score is a leaf that holds a `Measure` and the name of one of its scores."""
 
+    obstacle = "pairs of features, which take the library's own matrix products"
+    keeps_rows, arrays_in_state = True, 4
+
     def score(self, backend: Backend, arrays: Arrays, dtype: str) -> list[Array]:
         sets = self._sets_of(backend, arrays)
         FeatureSets.check_both(sets)
@@ -115,8 +118,15 @@ class PairsPass(Pass):
             rows.append(Rows(state[self.prefix + side], ids))
         return [backend.where(is_sound, x, math.nan) for x in self._scores(backend, rows)]
 
-    def reduction_of(self, key: str) -> Reduction:
-        raise NotImplementedError
+    def waiting_rows(self, backend: Backend, state: Arrays, arrays: Arrays) -> Arrays | None:
+        """So that `fid` in the same stream can add many batches at once."""
+        sets, width = self._sets_of(backend, arrays), state[self.prefix + SIDES[0]].shape[1]
+        is_plain = all([*x.operands] == ["features"] and x.shape[1] == width for x in sets.values())
+        return {side: x.operands["features"] for side, x in sets.items()} if is_plain else None
+
+    def feature_moments(self, backend: Backend, state: Arrays, side: str) -> FeatureMoments:
+        rows, ids = (backend.to_numpy(state[self.prefix + side + x]) for x in ("", " ids"))
+        return FeatureMoments.of(rows[~(ids < 0)] if (ids < 0).any() else rows)
 
     def _scores(self, backend: Backend, rows: list[Rows]) -> list[Array]:
         groups, wanted = self.reading.family.num_groups, [x.score.node.value for x in self.outputs]

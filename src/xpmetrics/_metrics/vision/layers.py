@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..._backends import Backend, backend_of
-from ..._inputs.families.features import Layers, Network
+from ..._inputs.families.features import Layers, Network, identity_of
 from ..._plan.calls import evaluate
 from ..._plan.images import SIDES
 from ..._typing import Array, Arrays
@@ -26,7 +26,9 @@ def with_distances(families: Sequence[Layers], values: Arrays) -> Arrays:
         if (network := values.pop(f"{family.features}/features", None)) is not None:
             own = own_arrays(values, f"{family.features}", *_OF_PIXELS)
             view = family.layout, family.data_range, family.crop, family.quantize
-            runs.append(((id(network), *view, *map(id, own.values())), network, own, family))
+            runs.append(
+                ((identity_of(network), *view, *map(id, own.values())), network, own, family)
+            )
     for key, (network, own) in {key: (network, own) for key, network, own, _ in runs}.items():
         sharing = [family for other, _, _, family in runs if other == key]
         values |= _distances(network, sharing, values, own)

@@ -1,4 +1,4 @@
-"""The PyTorch modules that a network runs, and the mode in which they score."""
+"""What a network is made of, and the mode in which its PyTorch modules score."""
 
 import importlib
 import sys
@@ -9,6 +9,9 @@ from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
 
+from ..._plan.identity import _global_names
+
+_DEEPEST, _MOST_NAMED = 6, 1000  # Beyond these, what a network names is taken for data.
 _LOCK = threading.Lock()
 # By an object's id and an attribute's name: how many callers have set it, and what it was before.
 _OVERRIDDEN: dict[tuple[int, str], tuple[int, Any]] = {}
@@ -47,27 +50,40 @@ def overridden(owners: Iterable[Any], name: str, value: Any) -> Iterator[None]:
                     setattr(owner, name, before)
 
 
-def modules_of(network: Any, depth: int = 3) -> list[Any]:
-    """The network if it is a module; or else those that it names, as `lambda x: model(x)` does."""
+def is_module(value: Any) -> bool:
     torch = sys.modules.get("torch")
-    if torch is None or isinstance(network, torch.nn.Module):
-        return [network] if torch else []
-    if not depth or isinstance(network, type) or not callable(network):
-        return []
+    return torch is not None and isinstance(value, torch.nn.Module)
+
+
+def parts_of(network: Any, depth: int = 0) -> Iterator[Any]:
+    """The network and what it names, as `lambda x: model(x)` names a model. Modules stay whole."""
+    yield network
+    named: list[Any] = []
+    if is_module(network) or isinstance(network, type):
+        return
     if isinstance(network, MethodType):
-        named = [network.__self__, *getattr(network.__self__, "__dict__", {}).values()]
-        named = named[:1] if isinstance(named[0], torch.nn.Module) else named
+        owner = network.__self__
+        named = [owner] if is_module(owner) else [network.__func__, *_attributes(owner)]
     elif isinstance(network, partial):
         named = [network.func, *network.args, *network.keywords.values()]
     elif isinstance(network, FunctionType):
-        named = [*map(network.__globals__.get, network.__code__.co_names)]
+        if depth and "-packages" in network.__code__.co_filename:  # A library's own caches change.
+            return
+        named = [*map(network.__globals__.get, _global_names(network.__code__))]
         named += network.__defaults__ or ()
         for cell in network.__closure__ or ():
             with suppress(ValueError):  # A variable that has no value yet.
                 named.append(cell.cell_contents)
-    else:
-        named = [*getattr(network, "__dict__", {}).values()]
-    return [module for each in named for module in modules_of(each, depth - 1)]
+    elif isinstance(network, dict | tuple):  # As parameters come. A list is as likely to be a log.
+        named = [*(network.values() if isinstance(network, dict) else network)]
+    elif callable(network):
+        named = _attributes(network)
+    for each in named if depth < _DEEPEST and len(named) <= _MOST_NAMED else ():
+        yield from parts_of(each, depth + 1)
+
+
+def _attributes(owner: Any) -> list[Any]:
+    return [*getattr(owner, "__dict__", {}).values()]
 
 
 def run(network: Any, images: Any) -> Any:
@@ -75,6 +91,8 @@ def run(network: Any, images: Any) -> Any:
     if (torch := sys.modules.get("torch")) is None:
         return network(images)
     needs_graph = torch.is_grad_enabled() and getattr(images, "requires_grad", False)
-    layers = [layer for module in modules_of(network) for layer in module.modules()]
+    layers = [
+        layer for module in filter(is_module, parts_of(network)) for layer in module.modules()
+    ]
     with torch.set_grad_enabled(needs_graph), overridden(layers, "training", False):
         return network(images)

@@ -13,13 +13,14 @@ from collections.abc import Iterator
 from functools import partial, reduce
 from typing import NamedTuple
 
-from ..._backends import Backend
+from ..._backends import NUMPY, Backend
 from ..._formula import double_double as dd
 from ..._formula import symbolic as sym
 from ..._formula.reduction import Reduction, reduction_for
 from ..._formula.statistics import variance
 from ..._inputs.batch import Batch
-from ..._inputs.families.features import FeatureSets
+from ..._inputs.families.features import FeatureSets, check_width
+from ..._inputs.feature_moments import FeatureMoments
 from ..._plan.images import SIDES, Derived
 from ..._plan.passes import Pass
 from ..._plan.stages import Map
@@ -178,11 +179,7 @@ class MomentsPass(Pass):
         held = (state or self.empty(backend, arrays))[self._key]
         moments = dict(zip(SIDES, self._unpacked(held), strict=True))
         for side, rows in self.sets_of(backend, arrays).items():
-            if held.shape != self._shape(rows):
-                raise ValueError(
-                    f"{side} has {rows.shape[1]} features, but the state holds {held.shape[-1]}; "
-                    "every batch must come from the same layer of the same network"
-                )
+            check_width(side, rows.shape[1], held.shape[-1])
             moments[side] = _updated(moments[side], rows)
         return self._packed(backend, *moments.values())
 
@@ -197,6 +194,16 @@ class MomentsPass(Pass):
             [*x.operands] == ["features"] and self._shape(x) == shape for x in sets.values()
         )
         return {side: x.operands["features"] for side, x in sets.items()} if is_plain else None
+
+    def feature_moments(self, backend: Backend, state: Arrays, side: str) -> FeatureMoments:
+        held = self._unpacked(NUMPY.widen(backend.to_numpy(state[self._key])))[SIDES.index(side)]
+        count, degrees = count_of(held.columns)[0], degrees_of_freedom(NUMPY, held.columns)
+        if not degrees > 0:
+            raise ValueError(f"a covariance needs at least 2 counted samples, but {side} has fewer")
+        covariance = matrices.symmetric(held.matrix.sum(1)) / degrees
+        return FeatureMoments(
+            held.columns[-1].sum(0), covariance, int(count) if count > degrees else None
+        )
 
     def moments_in(self, state: Arrays) -> list[Moments]:
         return self._unpacked(state[self._key])

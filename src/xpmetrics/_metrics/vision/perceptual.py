@@ -125,14 +125,10 @@ def _weighted(images: Batch) -> Batch:
     return images.with_operands({"weights": images.operands["elements"]})
 
 
-def _expand(family: Layers, values: Arrays) -> Arrays:
-    return with_distances([family], values)
-
-
 def _recipe(features: Networks, stage: Stage) -> Any:
     score = mean(sym.operand("distance"))
     if features:
-        return recipe(score, stages=(_weighted,), expand=_expand)
+        return recipe(score, stages=(_weighted,), expand=with_distances)
     return recipe(score, stages=(PerImage(stage),))
 
 

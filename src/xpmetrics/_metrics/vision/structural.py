@@ -60,7 +60,8 @@ class _Planes:
         window = self.windows[has_widths][work == "float32"]
         space, taps = space_of(images, self.layout), len(window.taps)
         least = {"valid": taps, "zeros": 1, "reflect": taps // 2 + 1}[window.padding]
-        size, least = images.shape[space[0] :], least * 2 ** (len(window.scores) - 1)
+        scale, size = 2 ** (len(window.scores) - 1), images.shape[space[0] :]
+        least = max(least - 1, 1) * scale + 1 if window.pads_odd else least * scale
         if any(side < least for side in size):
             raise ValueError(
                 f"images of size {size}, after any crop, are too small: window_size={taps} needs "
@@ -78,6 +79,7 @@ def _similarity(
     k2: float,
     sample_covariance: bool,
     padding: str,
+    pads_odd: bool = False,
 ) -> _Planes:
     """The stage that gives "scale 0", ...: each channel's mean SSIM at that scale.
 
@@ -106,12 +108,14 @@ def _similarity(
         if is_float32 and (has_widths or conversion.luma):
             pixels = [sym.where(sym.abs(x) <= _FARTHEST * width, x, sym.nan) for x in pixels]
         nodes = tuple([(x * unit).node for x in pixels])
-        return Window(nodes, black * unit, taps, scores, min(c2, 9 * c1), padding)
+        return Window(nodes, black * unit, taps, scores, min(c2, 9 * c1), padding, pads_odd)
 
     planes = _Planes(tuple([(window(x, False), window(x, True)) for x in (False, True)]), layout)
     if not conversion.luma:
         return planes
-    grey = _similarity(scales, layout, conversion.of_grey, taps, k1, k2, sample_covariance, padding)
+    grey = _similarity(
+        scales, layout, conversion.of_grey, taps, k1, k2, sample_covariance, padding, pads_odd
+    )
     return replace(planes, of_grey=grey)
 
 
@@ -186,13 +190,15 @@ def ms_ssim(
     sample_covariance: bool = False,
     padding: str = "valid",
     scale_weights: Sequence[float] = _SCALE_WEIGHTS,
+    odd: str = "drop",
     **options: Unpack[CropOptions],
 ) -> Array:
     """SSIM over several scales, each half the size of the last. It takes the options of `ssim`.
 
     `scale_weights` has an exponent for each scale, finest first, and is used as given. The last
-    scale must hold a window, so the default five need sides of 176 pixels. Halving drops an odd
-    last row or column. A scale whose mean is negative counts as 0.
+    scale must hold a window, so the default five need sides of 176 pixels. A scale whose mean is
+    negative counts as 0. Halving drops an odd last row or column. With `odd="pad"` it adds a black
+    one before the first instead, as pytorch-msssim does, and sides of 161 pixels will do.
 
     `ssim5` is the SSIM at the fifth scale. `cs1` to `cs4` are the means, at the finer ones, of its
     factor for contrast and structure, which is the one that holds `C2`.
@@ -208,7 +214,10 @@ def ms_ssim(
     if not isinstance(scale_weights, tuple) or not any(scale_weights):
         raise ValueError(f"scale_weights must be {wanted}, got {shown(scale_weights)}")
     scales = len(scale_weights)
-    planes = _similarity(scales, layout, conversion, taps, k1, k2, sample_covariance, padding)
+    check_choice("odd", odd, ("drop", "pad"))
+    planes = _similarity(
+        scales, layout, conversion, taps, k1, k2, sample_covariance, padding, odd == "pad"
+    )
     factors = []
     for scale, weight in enumerate(scale_weights):
         score = sym.operand(f"scale {scale}")
