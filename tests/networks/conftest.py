@@ -20,6 +20,8 @@ def seeded(network):
     for layer in network.modules():
         if isinstance(layer, torch.nn.Conv2d):
             torch.nn.init.kaiming_normal_(layer.weight, generator=generator)
+            if layer.bias is not None:
+                torch.nn.init.normal_(layer.bias, std=0.02, generator=generator)
     return network.state_dict()
 
 
