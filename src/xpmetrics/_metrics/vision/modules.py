@@ -1,0 +1,98 @@
+"""What a network is made of, and the mode in which its PyTorch modules score."""
+
+import importlib
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any
+
+from ..._plan.identity import _global_names
+
+_DEEPEST, _MOST_NAMED = 6, 1000  # Beyond these, what a network names is taken for data.
+_LOCK = threading.Lock()
+# By an object's id and an attribute's name: how many callers have set it, and what it was before.
+_OVERRIDDEN: dict[tuple[int, str], tuple[int, Any]] = {}
+
+
+def imported(module: str) -> Any:
+    """A package that a ready network needs."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"this network needs {error.name}; install xpmetrics[networks]", name=error.name
+        ) from error
+
+
+@contextmanager
+def overridden(owners: Iterable[Any], name: str, value: Any) -> Iterator[None]:
+    """Sets an attribute of each of `owners`. The last thread to leave restores it."""
+    changed = []
+    try:
+        with _LOCK:
+            for owner in owners:
+                users, before = _OVERRIDDEN.get((id(owner), name), (0, getattr(owner, name, value)))
+                if before != value:
+                    _OVERRIDDEN[id(owner), name] = users + 1, before
+                    changed.append(owner)
+                    setattr(owner, name, value)
+        yield
+    finally:
+        with _LOCK:
+            for owner in changed:
+                users, before = _OVERRIDDEN.pop((id(owner), name))
+                if users > 1:
+                    _OVERRIDDEN[id(owner), name] = users - 1, before
+                else:
+                    setattr(owner, name, before)
+
+
+def is_module(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.nn.Module)
+
+
+def parts_of(network: Any, depth: int = 0) -> Iterator[Any]:
+    """The network and what it names, as `lambda x: model(x)` names a model. Modules stay whole."""
+    yield network
+    named: list[Any] = []
+    if is_module(network) or isinstance(network, type):
+        return
+    if isinstance(network, MethodType):
+        owner = network.__self__
+        named = [owner] if is_module(owner) else [network.__func__, *_attributes(owner)]
+    elif isinstance(network, partial):
+        named = [network.func, *network.args, *network.keywords.values()]
+    elif isinstance(network, FunctionType):
+        if depth and "-packages" in network.__code__.co_filename:  # A library's own caches change.
+            return
+        named = [*map(network.__globals__.get, _global_names(network.__code__))]
+        named += network.__defaults__ or ()
+        for cell in network.__closure__ or ():
+            with suppress(ValueError):  # A variable that has no value yet.
+                named.append(cell.cell_contents)
+    elif isinstance(network, dict | tuple):  # As parameters come. A list is as likely to be a log.
+        named = [*(network.values() if isinstance(network, dict) else network)]
+    elif callable(network):
+        named = _attributes(network)
+    for each in named if depth < _DEEPEST and len(named) <= _MOST_NAMED else ():
+        yield from parts_of(each, depth + 1)
+
+
+def _attributes(owner: Any) -> list[Any]:
+    return [*getattr(owner, "__dict__", {}).values()]
+
+
+def run(network: Any, images: Any) -> Any:
+    """`network(images)` in evaluation mode, and with no graph unless the images need one."""
+    if (torch := sys.modules.get("torch")) is None:
+        return network(images)
+    needs_graph = torch.is_grad_enabled() and getattr(images, "requires_grad", False)
+    layers = [
+        layer for module in filter(is_module, parts_of(network)) for layer in module.modules()
+    ]
+    with torch.set_grad_enabled(needs_graph), overridden(layers, "training", False):
+        return network(images)
