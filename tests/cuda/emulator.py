@@ -78,7 +78,7 @@ class EmulatedGpu:
     def stream_handle(self):
         return self.handle
 
-    stream = stream_handle
+    stream = stream_key = stream_handle
 
     def is_capturing(self):
         return self._pool is not None

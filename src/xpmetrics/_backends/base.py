@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -25,6 +25,9 @@ class Gpu(Protocol):
     def stream(self) -> Any: ...
 
     def stream_handle(self) -> int: ...
+
+    def stream_key(self) -> Hashable:
+        """What tells streams apart. Each thread's default stream has the same handle."""
 
     def is_capturing(self) -> bool:
         """Whether work is being recorded into a CUDA graph, and not run."""

@@ -1,7 +1,9 @@
 """CuPy."""
 
-from collections.abc import Callable, Iterable, Sequence
+import threading
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache, partial
+from types import ModuleType
 from typing import Any
 
 import array_api_compat.cupy as compat
@@ -11,6 +13,7 @@ from .._typing import Array, Shape
 from .base import STANDARD_DTYPES, Backend, Result
 
 _RUN = 8192  # Elements that one block reduces.
+_PER_THREAD = 2  # The handle by which each thread means a default stream of its own.
 _CAPTURED: list[Array] = []  # A graph uses these at each replay, and CuPy keeps no pool for it.
 
 
@@ -24,12 +27,39 @@ class _Gpu:
     def stream_handle(self) -> int:
         return int(self.stream().ptr)
 
+    def stream_key(self) -> Hashable:
+        handle = self.stream_handle()
+        return threading.current_thread() if handle == _PER_THREAD else handle
+
     def is_capturing(self) -> bool:
         return self.is_nvidia and bool(self.stream().is_capturing())
 
     def wait_for(self, stream: Any, arrays: Iterable[Array]) -> None:
         with cupy.cuda.Device(self.index):
-            self.stream().wait_event(stream.record())
+            # Another thread's default stream has no handle here, but the legacy one waits for it.
+            other = cupy.cuda.Stream.null if stream.ptr == _PER_THREAD else stream
+            self.stream().wait_event(other.record())
+
+
+class _OnCard:
+    """A namespace whose functions run on one card. CuPy's allocate on whichever is current."""
+
+    def __init__(self, namespace: Any, index: int) -> None:
+        self._namespace, self._index = namespace, index
+
+    def __getattr__(self, name: str) -> Any:
+        found = own = getattr(self._namespace, name)
+
+        def on_card(*arguments: Any, **options: Any) -> Any:
+            with cupy.cuda.Device(self._index):
+                return own(*arguments, **options)
+
+        if isinstance(own, ModuleType):
+            found = _OnCard(own, self._index)
+        elif callable(own) and not isinstance(own, type):
+            found = on_card
+        setattr(self, name, found)
+        return found
 
 
 class CuPyBackend(Backend):
@@ -83,7 +113,7 @@ class CuPyBackend(Backend):
 
 @cache
 def _on_device(index: int) -> Backend:
-    backend = CuPyBackend(compat, cupy.cuda.Device(index), STANDARD_DTYPES)
+    backend = CuPyBackend(_OnCard(compat, index), cupy.cuda.Device(index), STANDARD_DTYPES)
     backend.gpu = _Gpu(index)
     return backend
 

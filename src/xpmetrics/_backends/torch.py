@@ -29,6 +29,8 @@ class _Gpu:
     def stream_handle(self) -> int:
         return torch_private.raw_stream(self.index)
 
+    stream_key = stream_handle
+
     def is_capturing(self) -> bool:
         with torch.cuda.device(self.index):
             return torch.cuda.is_current_stream_capturing()
@@ -178,8 +180,12 @@ class TorchBackend(Backend):
             is_followed = type(array) is not float and self.is_traced(array)
             return torch.where(divisor == 0, array.detach(), array) if is_followed else array
 
+        # PyTorch would round twice: it multiplies by the reciprocal to divide a Python number, and
+        # on a GPU also to divide by one.
         if type(divisor) is float:
-            return dividend / divisor
+            is_exact = self.is_host or math.frexp(divisor)[0] == 0.5
+            return dividend / (divisor if is_exact else self.lift(divisor))
+        dividend = dividend if type(dividend) is float and dividend == 1 else self.lift(dividend)
         return guarded(dividend) / guarded(divisor)
 
     def expm1(self, array: Array) -> Array:

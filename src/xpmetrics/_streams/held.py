@@ -22,16 +22,16 @@ class HeldState:
         self.signature: Hashable = None  # That of `arrays`, which nothing else can reach.
         self._on_gpu: Arrays = {}
         self._backend: Backend = NUMPY  # The backend of `_on_gpu`.
-        self._stream: tuple[int, Any] = 0, None  # The handle and stream that last used `_on_gpu`.
+        self._stream: tuple[Hashable, Any] = 0, None  # The key and stream that last used `_on_gpu`.
 
     def for_update(self) -> Arrays:
         """The state, once the current CUDA stream is set to wait for the last one that used it."""
         gpu = self._backend.gpu if self._on_gpu else None
-        if gpu and (handle := gpu.stream_handle()) != self._stream[0]:
+        if gpu and (key := gpu.stream_key()) != self._stream[0]:
             if gpu.is_capturing():  # A graph cannot wait for work outside it.
                 return self.arrays
             gpu.wait_for(self._stream[1], self._on_gpu.values())
-            self._stream = handle, gpu.stream()
+            self._stream = key, gpu.stream()
         return self.arrays
 
     def get(self) -> Arrays:
@@ -81,7 +81,7 @@ class HeldState:
         if backend.gpu and all(map(backend.has_values, state.values())):
             self._on_gpu, self._backend = self.arrays, backend
             self._stream = (
-                self._stream if reused else (backend.gpu.stream_handle(), backend.gpu.stream())
+                self._stream if reused else (backend.gpu.stream_key(), backend.gpu.stream())
             )
 
     def clear(self) -> None:

@@ -72,7 +72,7 @@ class KeptSamples:
         self._waiting: list[list[Array]] = []
         self._backend: Backend = NUMPY  # That of the waiting batches.
         self._kind: type = np.ndarray  # Of their arrays.
-        self._streams: dict[int, Any] = {}  # Those that made them, by their handles.
+        self._streams: dict[Any, Any] = {}  # Those that made them, by their keys.
         # A sample that is split among groups waits with a state for every group.
         self._has_groups = any(each.reading.family.num_groups for each in plan.passes)
         self.is_ahead = logs is not None  # Whether the state lacks some of them.
@@ -94,8 +94,8 @@ class KeptSamples:
         measured, scores = found[: 2 * len(self._logs)], found[2 * len(self._logs) :]
         if self._backend.gpu or type(found[0]) is not self._kind:
             self.admit(found[0])
-        if (gpu := self._backend.gpu) and (handle := gpu.stream_handle()) not in self._streams:
-            self._streams[handle] = gpu.stream()
+        if (gpu := self._backend.gpu) and (key := gpu.stream_key()) not in self._streams:
+            self._streams[key] = gpu.stream()
         self.is_ahead = True
         self._waiting.append(measured)
         is_bulky = self._has_groups and any(x is None for x in measured[1::2])
