@@ -1,4 +1,4 @@
-"""The caller's stream is respected, and TF32 changes nothing. These need a GPU."""
+"""The caller's stream and card are respected, and TF32 changes nothing. These need a GPU."""
 
 import numpy as np
 import pytest
@@ -22,6 +22,35 @@ def test_a_side_stream_orders_the_score_after_its_inputs(backend, engine):
         score = xpm.mae(t, p)
     side.synchronize()
     backend.assert_close(score, 200, dtype="float32")
+
+
+@pytest.mark.backends("torch", "cupy")
+def test_arrays_on_the_last_card_while_the_first_is_current(backend, engine):
+    if backend.library == "torch":
+        t = backend.torch.zeros(9, device=f"cuda:{backend.torch.cuda.device_count() - 1}")
+        p = t + 2
+    else:
+        with backend.cupy.cuda.Device(backend.cupy.cuda.runtime.getDeviceCount() - 1):
+            t, p = backend.cupy.zeros(9), backend.cupy.full(9, 2.0)
+    accumulator = xpm.Accumulator(["mae"], weights=np.ones(9))
+    accumulator.update(p, p)
+    accumulator.reset()
+    accumulator.update(t, p)
+    accumulator.load_state_dict(accumulator.state_dict())
+    accumulator.update(t, t)
+    score = accumulator.compute()["mae"]
+    assert (score.device, float(score)) == (t.device, 1)
+    assert xpm.describe(t, p).to_dict()["bias"] == 2
+
+
+@pytest.mark.backends("torch")
+def test_a_loss_under_reduce_overhead(backend, engine):
+    torch = backend.torch
+    loss = torch.compile(lambda t, p: xpm.mse(t, p), mode="reduce-overhead", fullgraph=True)
+    for error in (1.0, 2.0, 3.0, 4.0):  # It warms up, records, and then replays.
+        p = torch.full((4096,), error, device=backend.device, requires_grad=True)
+        (score := loss(torch.zeros_like(p), p)).backward()
+        assert (score.item(), p.grad.sum().item()) == (error**2, 2 * error)
 
 
 @pytest.fixture
