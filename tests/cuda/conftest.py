@@ -3,7 +3,7 @@ import pytest
 
 @pytest.fixture
 def launches(backend, monkeypatch):
-    """The source of each kernel that the CUDA engine launches during the test."""
+    """The source of each kernel that the CUDA engine launches during the test, checks apart."""
     from xpmetrics._engines import cuda
     from xpmetrics._stages.lowering import EXECUTABLES
 
@@ -11,6 +11,8 @@ def launches(backend, monkeypatch):
 
     def recording(program, backend):
         filled, launch, needs_scratch = launcher(program, backend)
+        if not program.equations:
+            return filled, launch, needs_scratch
         sources = [each.kernel.source for each in program.launches]
         return filled, lambda *given: (seen.extend(sources), launch(*given)), needs_scratch
 

@@ -21,6 +21,7 @@ struct { unsigned x; } threadIdx, blockIdx, blockDim, gridDim;
 enum { RUN, DO_NOTHING, CAPTURE, REFUSE };
 long mode, launches, captured, last_stream, architecture = 90, version = 13000;
 long every_thread_has_a_context;  // As those of XLA do.
+long fault;                       // Which of the faults that a test built into a kernel is on.
 
 static struct Launch { void (*kernel)(void*); unsigned blocks, count; long job[512]; } graph[64];
 

@@ -5,6 +5,8 @@ import runpy
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 
 import xpmetrics as xpm
 from tests.cuda import emulator
@@ -80,18 +82,17 @@ def test_a_graph_still_adds_to_a_metric_that_has_been_synced(monkeypatch):
         assert metric.compute() == 2
 
 
-def test_the_validation_example_scores_alike_with_no_setting(capsys, monkeypatch):
+def test_the_validation_example_scores_alike_with_no_setting(capsys, launches, monkeypatch):
     def printed():
         runpy.run_path(str(ROOT / "docs/examples/torch_validation.py"))
         return [*map(float, re.findall(r"\d+\.\d+", capsys.readouterr().out))]
 
     monkeypatch.delenv("XPMETRICS_ENGINE", raising=False)
     on_cpu = printed()
-    with emulator.emulated_gpu(torch.zeros(1)), emulator.setting("launches", 0):
+    with emulator.emulated_gpu(torch.zeros(1)):
         assert printed() == pytest.approx(on_cpu, abs=1.5e-3)
-        updates, steps = 3 * 7 + 57, 3 * 28
-        checks = emulator.variable("launches").value - 2 * (updates + steps)
-        assert 0 <= checks <= 8
+    updates, steps = 3 * 7 + 57, 3 * 28
+    assert len(launches) == 2 * (updates + steps)
     assert len(on_cpu) == 8
 
 
@@ -106,3 +107,43 @@ def test_a_compiled_update_writes_over_the_state(monkeypatch):
     step(t + 2), step(t + 6)
     assert accumulator._state["0/statistics"].data_ptr() == memory.data_ptr()
     assert accumulator.compute()["mae"] == 3
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+def test_a_first_loss_of_zero_under_checkpointing(use_reentrant, launches, monkeypatch, tmp_path):
+    from xpmetrics._engines.cuda.modules import module
+
+    monkeypatch.delenv("XPMETRICS_ENGINE", raising=False)
+    t, p = torch.ones(5), torch.ones(5, requires_grad=True)
+    module.cache_clear()
+    with emulator.emulated_gpu(t), monkeypatch.context() as patch:
+        patch.setenv("XPMETRICS_CACHE_DIR", str(tmp_path))
+        loss = checkpoint(
+            lambda p: xpm.mse(t, p) + p.square().sum(), p, use_reentrant=use_reentrant
+        )
+        loss.backward()
+    assert p.grad.tolist() == [2] * 5
+    assert len(launches) == 3  # Forward, forward again, and backward.
+
+
+class DividingLikeCuda(TorchDispatchMode):
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        if function is torch.ops.aten.div.Tensor and isinstance(arguments[1], int | float):
+            return arguments[0] * (1 / arguments[1])
+        return function(*arguments, **options or {})
+
+
+@pytest.mark.parametrize("engine_name", ["portable", "cuda"])
+@pytest.mark.parametrize(
+    ("formula", "p"),
+    [
+        (lambda xp, t, p: abs(p - t) / 10 <= 0.3, 3.0),
+        (lambda xp, t, p: 3 / abs(p - t) <= 0.3, 10.0),
+    ],
+    ids=["by a number", "of a number"],
+)
+def test_a_quotient_is_rounded_once(engine_name, formula, p, monkeypatch):
+    monkeypatch.setenv("XPMETRICS_ENGINE", engine_name)
+    t = torch.zeros(4, dtype=torch.float64)
+    with emulator.emulated_gpu(t), DividingLikeCuda():
+        assert xpm.mean_metric(formula)(t, t + torch.tensor([p, p, p, 7])) == 0.75

@@ -1,8 +1,11 @@
 """The CUDA engine is the default, so it must prove itself, and step aside where it cannot run."""
 
 import os
+import subprocess
+import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from unittest import mock
 
@@ -11,12 +14,12 @@ import pytest
 
 import xpmetrics as xpm
 from tests.cuda import emulator
-from tests.support import run_python
+from tests.support import ROOT, run_python
+from tests.support.processes import python_environment
 from xpmetrics._backends import NUMPY
-from xpmetrics._engines import disk, select
+from xpmetrics._engines import cuda, disk, select
 from xpmetrics._engines.cuda import check, driver, modules
 from xpmetrics._engines.cuda.driver import compiled
-from xpmetrics._stages import lowering
 from xpmetrics._stages.lowering import EXECUTABLES
 
 pytestmark = pytest.mark.backends("cuda-host")
@@ -50,14 +53,15 @@ def builds(backend, monkeypatch, tmp_path):
 
 @pytest.fixture
 def checks(monkeypatch):
-    """The shape of the truth in each run of the portable engine beside a kernel."""
-    seen, run_portably = [], lowering.run_portably
+    """The bytes that each check sends to the card, case by case."""
+    seen, samples = [], check.samples
 
-    def recorded(backend, work, arrays):
-        seen.append(arrays["y_true"].shape)
-        return run_portably(backend, work, arrays)
+    def recorded(program):
+        cases = [*samples(program)]
+        seen.append([b"".join(x for each in case for x in each.memory.values()) for case in cases])
+        return cases
 
-    monkeypatch.setattr(lowering, "run_portably", recorded)
+    monkeypatch.setattr(check, "samples", recorded)
     return seen
 
 
@@ -80,7 +84,7 @@ def test_it_is_the_default_and_is_checked_once_on_a_machine(builds, checks, laun
         for length in (9, 9, 5):
             assert xpm.mse(TRUTH[:length], PREDICTION[:length]) == 9
         restart()
-    assert (len(builds), checks, len(launches)) == (1, [(9,)], 1 + 6)
+    assert (len(builds), len(checks), len(launches)) == (1, 1, 6)
 
 
 def test_another_driver_is_checked_again_without_compiling(builds, checks):
@@ -91,41 +95,97 @@ def test_another_driver_is_checked_again_without_compiling(builds, checks):
     assert (len(builds), len(checks)) == (1, 2)
 
 
-def test_a_large_call_is_checked_on_its_first_rows(checks, monkeypatch):
-    monkeypatch.setattr(check, "_MOST_ELEMENTS", 10_000)
-    truth = np.zeros((1, 90, 1000))
-    assert xpm.mse(truth, truth + np.arange(90)[:, None]) == np.mean(np.arange(90) ** 2)
-    assert checks == [(1, 10, 1000)]
+def test_the_check_takes_nothing_from_the_batch_but_its_layout(checks, monkeypatch, tmp_path):
+    for at, batch in enumerate([np.full((2, 2), np.nan), np.ones((300, 500))]):
+        monkeypatch.setenv("XPMETRICS_CACHE_DIR", str(tmp_path / str(at)))
+        restart()
+        xpm.mse(batch, batch, axis=1)
+    assert checks[0] == checks[1]
+    xpm.mse(batch, batch, axis=0)
+    assert len(checks) == 3
 
 
-def test_a_stage_alone_is_checked_on_the_first_rows_of_any_axis(monkeypatch):
-    monkeypatch.setattr(check, "_MOST_ELEMENTS", 10_000)
-    truth = np.arange(90_000.0).reshape(1, 90, 1000)
-    scores = xpm.evaluate(truth, truth + 2, ["spearman", "mae"], axis=(0, 1, 2))
-    assert scores == pytest.approx({"spearman": 1, "mae": 2})
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: xpm.ssim(x, x, layout="NHWC", data_range=1.0),
+        lambda x: xpm.median_absolute_error(x[::-1, ::2], x[:, 1::2], axis=2),
+    ],
+    ids=["windows", "quantiles"],
+)
+def test_it_runs_the_calls_own_kernels_in_little_memory(call, builds, checks, launches):
+    batch, verdict = np.empty((2, 540, 960, 3), np.float32), cuda.verdict
+
+    def only_the_check(*given):
+        with emulator.setting("mode", 0):
+            return verdict(*given)
+
+    with emulator.setting("mode", 1), mock.patch.object(cuda, "verdict", only_the_check):
+        call(batch)
+    assert set(builds) == set(launches)
+    assert 0 < max(len(case) for cases in checks for case in cases) < 2**21
 
 
-def test_a_small_call_does_not_vouch_for_the_ticket(monkeypatch):
-    sabotage(monkeypatch, "MARK + gridDim.x - 1", "MARK + gridDim.x")
-    assert warnings_of(lambda: xpm.mae(TRUTH, PREDICTION)) == ([3] * 3, [])
-    scores, [_] = warnings_of(lambda: xpm.mae(np.zeros(50_000), np.ones(50_000)))
-    assert scores == [1] * 3
+@pytest.mark.parametrize("error", [0.0, 1e-3, np.nan])
+def test_a_kernel_that_gives_zero_is_caught_whatever_the_first_batch(error, monkeypatch):
+    sabotage(monkeypatch, "[cell] = scores.at[i]", "[cell] = 0")
+    scores, [_] = warnings_of(lambda: xpm.mse(0 * TRUTH, 0 * TRUTH + error))
+    np.testing.assert_allclose(scores, error**2, 1e-12)
 
 
-def test_zeros_and_fill_values_vouch_for_nothing(monkeypatch):
-    sabotage(monkeypatch, "[cell] = scores.at[i]", "[cell] = 2 * scores.at[i]")
-    keep = TRUTH > 0
-    assert xpm.mae(TRUTH, TRUTH, mask=keep) == 0
-    assert xpm.mae(TRUTH, np.where(keep, PREDICTION, 1e20), mask=keep) == 3
-    assert warnings_of(lambda: xpm.mae(TRUTH, PREDICTION, mask=keep))[0] == [3] * 3
-
-
-def test_running_out_of_memory_is_not_the_kernels_fault(monkeypatch, launches):
-    with monkeypatch.context() as patch:
-        patch.setattr(lowering, "run_portably", mock.Mock(side_effect=MemoryError))
+@pytest.mark.parametrize("error", [MemoryError, KeyboardInterrupt])
+def test_running_out_of_memory_or_patience_is_not_the_kernels_fault(error, monkeypatch, launches):
+    with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+        patch.setattr(check, "_try", mock.Mock(side_effect=error))
         assert warnings_of(lambda: xpm.mse(TRUTH, PREDICTION)) == ([9] * 3, [])
-    launches.clear()
-    assert (xpm.mse(TRUTH, PREDICTION), len(launches)) == (9, 2)
+    assert (xpm.mse(TRUTH, PREDICTION), len(launches)) == (9, 1)
+
+
+def assert_a_new_process_only_warns(monkeypatch):
+    restart()
+    monkeypatch.setattr(check, "_PATIENCE", 0.1)
+    with emulator.setting("launches", 0):
+        scores, [message] = warnings_of(lambda: xpm.mse(TRUTH, PREDICTION))
+        assert (scores, emulator.variable("launches").value) == ([9] * 3, 0)
+    assert "faulted in an earlier process" in message
+
+
+def test_a_fault_happens_once(monkeypatch):
+    sabotage(
+        monkeypatch, "  Place place = job", "if (threadIdx.x) __syncthreads();\nPlace place = job"
+    )
+    scores, [message] = warnings_of(lambda: xpm.mse(TRUTH, PREDICTION))
+    assert scores == [9] * 3
+    assert "FAILED" in message
+    assert_a_new_process_only_warns(monkeypatch)
+
+
+def test_so_does_one_that_kills_the_process(monkeypatch, tmp_path):
+    code = f"""if True:
+        import os, xpmetrics as xpm, numpy as np
+        from tests.cuda import emulator
+        from xpmetrics._engines.cuda import driver
+
+        driver.queue = lambda *_: os._exit(7)
+        with emulator.emulated_gpu():
+            os.environ["XPMETRICS_CACHE_DIR"] = {str(tmp_path / "cache")!r}
+            xpm.mse(np.zeros(9), np.zeros(9))
+    """
+    environment = python_environment(TMPDIR=str(tmp_path))
+    ended = subprocess.run([sys.executable, "-c", code], cwd=ROOT, env=environment, check=False)
+    assert ended.returncode == 7
+    assert_a_new_process_only_warns(monkeypatch)
+
+
+def test_a_check_under_way_elsewhere_is_waited_for(monkeypatch, checks):
+    with mock.patch.object(disk, "write", wraps=disk.write) as write:
+        xpm.mse(TRUTH, PREDICTION)
+    *_, begun, passed = (call.args for call in write.call_args_list)
+    disk.write(*begun)
+    restart()
+    monkeypatch.setattr(check, "sleep", lambda _: disk.write(*passed))
+    assert warnings_of(lambda: xpm.mse(TRUTH, PREDICTION)) == ([9] * 3, [])
+    assert (len(checks), disk.read(passed[0])) == (1, passed[1])
 
 
 def test_more_scores_to_average_than_a_kernel_takes():
@@ -152,11 +212,6 @@ FAULTS = {
         "if (k + 1 < chunk.count) totals",
         "disagrees",
     ),
-    "a failed launch": (
-        "  Place place = job",
-        "if (threadIdx.x) __syncthreads();\nPlace place = job",
-        "FAILED",
-    ),
 }
 
 
@@ -167,7 +222,7 @@ def test_a_wrong_kernel_gives_the_portable_score_and_one_warning(fault, monkeypa
     scores, [message] = warnings_of(lambda: xpm.mse(TRUTH, 2 * TRUTH))
     assert scores == [204 / 9] * 3
     assert all(words in message for words in (cause, "Stand-in (sm_90)", "reporting"))
-    assert len(launches) == 1
+    assert not launches
     restart()
     assert warnings_of(lambda: xpm.mse(TRUTH, 2 * TRUTH))[1] == [message]  # No pass was stored.
 

@@ -140,10 +140,10 @@ def test_one_kernel_reads_the_members_for_all_scores(backend, engine, rng, monke
     t, x = tied(rng, 23, 50)
     names = ["crps", "ensemble_spread", "rmse"]
     with monkeypatch.context() as patch:
-        if engine == "compiled":  # A GPU checks its first call, and so records it twice.
-            patch.delattr(inner.portable, "summarised")
+        patch.delattr(inner.portable, "summarised")
         scores = xpm.evaluate(backend.asarray(t), backend.asarray(x), names, member_axis=1)
-    assert jobs == [(23,)] * (1 + (engine == "cuda"))
+    # The check on first use lowers it again, and then samples of other shapes.
+    assert jobs.count((23,)) == 1 + (engine == "cuda")
     backend.assert_close(scores["crps"], by_pairs(t, x)[0].mean())
     backend.assert_close(scores["ensemble_spread"], math.sqrt(x.var(1, ddof=1).mean()))
 

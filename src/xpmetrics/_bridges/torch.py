@@ -11,7 +11,7 @@ from .._backends.torch_private import unchecked_apply
 from .._caching import remember
 from .._engines.select import fused_engine, run_portably
 from .._stages.gradients import SAVED, Differentiated
-from .._stages.lowering import Executable, checked, executable, placeholder_for, signature, traced
+from .._stages.lowering import Executable, checked, placeholder_for, signature, traced
 from .._stages.trace import Trace, Work
 from .._typing import Array, Arrays
 
@@ -23,8 +23,7 @@ def bridged(backend: Backend, work: Work, arrays: Arrays) -> tuple[Executable | 
     if not (engine := fused_engine(backend)):
         return None, True
     node = Node(backend, engine, work, arrays)
-    trace_of = lambda sample: node.differentiated(sample).forward  # noqa: E731
-    forward, is_settled = checked(node.passes.forward, engine, work, arrays, trace_of)
+    forward, is_settled = checked(node.passes.forward, engine)
     node.forward = forward  # type: ignore[assignment]
     return forward and node, is_settled
 
@@ -44,12 +43,9 @@ class Node:
         self._names, self._needs = [*arrays], [*map(backend.is_traced, arrays.values())]
         self._layouts = [*map(_layout, arrays.values())]
         self._backward: dict[Hashable, Executable | None] = {}
-        self.passes = self.differentiated(arrays)
+        self.passes = Differentiated(traced(backend, work, arrays, self._needs))
         self._keys = [key for key in self.passes.forward.results if key != SAVED]
         self.constant = [at for at, key in enumerate(self._keys) if key not in self.passes.varying]
-
-    def differentiated(self, arrays: Arrays) -> Differentiated:
-        return Differentiated(traced(self._backend, self._work, arrays, self._needs))
 
     def __call__(self, *arrays: Array) -> Arrays:
         return dict(zip(self._keys, _apply(self, *arrays), strict=True))  # type: ignore[arg-type]
@@ -77,42 +73,13 @@ class Node:
         return run and [*map(run(*given.values(), saved).get, self._names)]
 
     def _lowered(self, given: dict[Any, Array]) -> tuple[Executable | None, bool]:
-        backend, engine, names = self._backend, self._engine, self._names
-        if [_layout(given[name]) for name in names] != self._layouts:
+        if [_layout(given[name]) for name in self._names] != self._layouts:
             return None, True
-
-        def backward_of(passes: Differentiated, given: dict[Any, Array]) -> Trace:
-            ends = {key: given[at] for at, key in enumerate(self._keys) if at in given}
-            if any(x.shape != passes.forward.results[key].shape for key, x in ends.items()):  # type: ignore[union-attr]
-                raise ValueError("a cotangent has another shape than its result")
-            return passes.backward({key: placeholder_for(backend, x) for key, x in ends.items()})
-
-        def trial(sample: dict[Any, Array]) -> Any:
-            inputs = {name: sample[name] for name in names}
-            trace = backward_of(passes := self.differentiated(inputs), sample)
-            first, second = (
-                passes.forward.lowered(engine)[0],
-                trace.lowered(engine)[0],
-            )
-
-            def both() -> tuple[Arrays, Arrays]:
-                assert first and second
-                saved = executable(passes.forward, first)(*inputs.values())[SAVED]
-                leaves = as_leaves([*inputs.values()], self._needs)
-                right = self.portably(leaves, [*map(sample.get, range(len(self._keys)))])
-                return executable(trace, second)(*sample.values(), saved), dict(
-                    zip(names, right, strict=True)
-                )
-
-            return first and second, both
-
-        trace = backward_of(self.passes, given)
-        program = trace.lowered(engine)[0]
-        if program and backend.gpu:
-            verdict = engine.verdict(program, backend, given, trial, True)
-            if not verdict:
-                return None, verdict is not None
-        return program and executable(trace, program), True
+        ends = {key: given[at] for at, key in enumerate(self._keys) if at in given}
+        if any(x.shape != self.passes.forward.results[key].shape for key, x in ends.items()):  # type: ignore[union-attr]
+            raise ValueError("a cotangent has another shape than its result")
+        cotangents = {key: placeholder_for(self._backend, x) for key, x in ends.items()}
+        return checked(self.passes.backward(cotangents), self._engine)
 
     def check_shapes(self, arrays: Sequence[Array]) -> None:
         for name, x, (shape, *_) in zip(self._names, arrays, self._layouts, strict=True):

@@ -42,6 +42,7 @@ class KernelProgram(NamedTuple):
     scratch: int  # In bytes.
     launches: list[Launch]
     results: dict[Hashable, int | None]  # The number of each array that the call returns.
+    equations: Sequence[Any] = ()  # What it was lowered from.
 
 
 class Builder:

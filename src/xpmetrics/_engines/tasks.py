@@ -12,6 +12,8 @@ from .._inputs.batch import Batch
 from .._typing import Shape
 from .memory import CoalescedAxis, Placeholder, c_strides, coalesced
 
+INITIAL = "initial state"  # The operand that a reduction's state is merged with.
+
 
 class Epilogue(NamedTuple):
     """What a fused engine does with each slice's state, once all of the slice is read."""

@@ -15,7 +15,7 @@ from .._caching import remember
 from .._engines.ids import check_ids
 from .._engines.memory import ITEM_SIZES, Placeholder
 from .._engines.program import KernelProgram
-from .._engines.select import engine_setting, fused_engine, portable_only, run_portably
+from .._engines.select import engine_setting, fused_engine, portable_only
 from .._inputs.batch import Batch
 from .._typing import Array, Arrays
 from .stage import Stage
@@ -94,39 +94,16 @@ def _plain(
 ) -> tuple[Executable | None, bool]:
     if not (engine := fused_engine(backend)):
         return None, True
-    trace_of = partial(traced, backend, work)
-    return checked(trace_of(arrays), engine, work, arrays, trace_of, in_place)
+    return checked(traced(backend, work, arrays), engine, in_place)
 
 
-def checked(
-    trace: Trace,
-    engine: Any,
-    work: Work,
-    arrays: Arrays,
-    trace_of: Callable[[Arrays], Trace],
-    in_place: bool = False,
-) -> tuple[Executable | None, bool]:
+def checked(trace: Trace, engine: Any, in_place: bool = False) -> tuple[Executable | None, bool]:
     """A trace's executable if it has one, and whether that answer is final.
 
-    A card's untried kernels are first compared with the portable engine, on some of `arrays`.
+    A card's untried kernels must first prove themselves.
     """
-    backend, program = trace.target, trace.lowered(engine, in_place)[0]
-
-    def trial(sample: Arrays) -> Any:
-        again, plain = trace_of(sample), {name: backend.detach(x) for name, x in sample.items()}
-        with backend.selected():  # It must leave the state alone.
-            own = [
-                backend.xp.asarray(x, copy=True) if n in again.results else x
-                for n, x in plain.items()
-            ]
-        found: Any = again.lowered(engine, in_place)[0]
-        return found, lambda: (executable(again, found)(*own), run_portably(backend, work, plain))
-
-    if (
-        program
-        and backend.gpu
-        and not (verdict := engine.verdict(program, backend, arrays, trial, False))
-    ):
+    program = trace.lowered(engine, in_place)[0]
+    if program and trace.gpu and not (verdict := engine.verdict(program, trace.target)):
         return None, verdict is not None
     return program and executable(trace, program), True
 
@@ -177,16 +154,10 @@ def apply(stage: Stage, batch: Batch) -> list[Array]:
     if not (stage.is_fused_alone and (backend.is_host or backend.gpu)):
         return stage.interpret(batch)
     # An executable may keep `work`, which therefore holds no array.
-    shapes, shape, axes = {n: x.shape for n, x in batch.operands.items()}, batch.shape, batch[3:]
+    settings = batch[2:]
 
     def work(backend: Backend, operands: Arrays) -> dict[int, Array]:
-        # A kernel's first use may be checked on fewer rows.
-        pairs = (zip(shapes[name], x.shape, strict=True) for name, x in operands.items())
-        cut = {at: new for each in pairs for at, (old, new) in enumerate(each) if new != old}
-        piece = Batch(
-            backend, operands, tuple([cut.get(at, n) for at, n in enumerate(shape)]), *axes
-        )
-        return dict(enumerate(apply(stage, piece)))
+        return dict(enumerate(apply(stage, Batch(backend, operands, *settings))))
 
-    run = lower(signature((stage, batch[2:]), batch.operands), backend, work, batch.operands)
+    run = lower(signature((stage, settings), batch.operands), backend, work, batch.operands)
     return [*run(*batch.operands.values()).values()] if run else stage.interpret(batch)

@@ -10,7 +10,7 @@ from .._engines.portable.reduce import terms_of
 from .._engines.portable.states import merge, run_on
 from .._engines.program import Builder
 from .._engines.select import chosen_engine
-from .._engines.tasks import Epilogue
+from .._engines.tasks import INITIAL, Epilogue
 from .._formula import bins
 from .._formula import symbolic as sym
 from .._formula.graph import Program
@@ -25,7 +25,6 @@ from .stage import ArrayType, Stage
 from .trace import Trace
 
 Reduced: TypeAlias = tuple[Array, list[Array]]  # A state, and scores.
-INITIAL = "initial state"  # The operand that a reduction's state is merged with.
 
 _FEW_GROUPS = 8  # Up to so many, reading every element for each is the quickest way.
 _NUMBERS = sym.program(*map(sym.asarray, range(_FEW_GROUPS)))

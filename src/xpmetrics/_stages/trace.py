@@ -102,9 +102,8 @@ class Trace(Backend):
             equation.lower(builder)
             if builder.obstacles:
                 return None, builder.obstacles
-        return builder.program(
-            {key: x.buffer if x else None for key, x in results.items()}, within
-        ), []
+        buffers = {key: x.buffer if x else None for key, x in results.items()}
+        return builder.program(buffers, within)._replace(equations=equations), []
 
     def _may_share(self, written: Buffer, read: Buffer) -> bool:
         """Whether one buffer is read for the last time before the other is first written."""

@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 
 from .._engines.memory import ITEM_SIZES, Buffer, Placeholder
-from .reduce import INITIAL, Reduce
+from .._engines.tasks import INITIAL
+from .reduce import Reduce
 from .stage import Equation, Map
 from .trace import Trace
 

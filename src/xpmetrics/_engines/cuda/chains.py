@@ -19,7 +19,7 @@ class Routine(NamedTuple):
     job: str
     function: str
     resident: int = 1  # How many blocks its registers should let share a multiprocessor.
-    tolerance: float = 1e-12  # What it is promised to be within, on a result's natural scale.
+    is_narrow: bool = False  # Whether it tries float32 first.
     workspace: int = 1  # Doubles of shared memory.
     leads: bool = False  # Whether it begins a kernel, as one must that is repeated.
 
@@ -29,7 +29,7 @@ class Chain(NamedTuple):
 
     source: str
     pattern: tuple[tuple[bool | int, ...], ...]  # Per launch: if it has many blocks, and its steps.
-    tolerance: float
+    routines: tuple[Routine, ...]
 
 
 def first_small(steps: Sequence[Step]) -> int:
@@ -84,14 +84,17 @@ def _source(*routines: Routine) -> str:
 
 
 def link(builder: Builder) -> list[Step]:
-    """The launches, each of one or more steps. The words follow the struct in chain.cu."""
-    launches = []
-    for steps in _chained(builder):
-        blocks, routines = [step.units for step in steps], [step.kernel for step in steps]
-        chain = Chain(_source(*routines), _pattern(steps), max(x.tolerance for x in routines))
-        for has_many, *run in chain.pattern:
-            ticket = Placeholder.empty((1,)) if has_many and len(run) > 1 else None
-            words: list[Word] = [run[0], run[-1], ticket, *blocks]
-            words += [word for step in steps for word in step.words]
-            launches.append(Step(chain, blocks[run[0]], words))
+    """The launches, each of one or more steps."""
+    return [launch for steps in _chained(builder) for launch in launches_of(steps)]
+
+
+def launches_of(steps: list[Step]) -> list[Step]:
+    """Those of one kernel with these steps. The words follow the struct in chain.cu."""
+    blocks, routines = [step.units for step in steps], tuple([step.kernel for step in steps])
+    chain, launches = Chain(_source(*routines), _pattern(steps), routines), []
+    for has_many, *run in chain.pattern:
+        ticket = Placeholder.empty((1,)) if has_many and len(run) > 1 else None
+        words: list[Word] = [run[0], run[-1], ticket, *blocks]
+        words += [word for step in steps for word in step.words]
+        launches.append(Step(chain, blocks[run[0]], words))
     return launches

@@ -1,121 +1,149 @@
-"""A kernel proves itself on the user's card: its first call also runs on the portable engine.
+"""A kernel proves itself on the user's card before it is used, on small inputs of its own."""
 
-A verdict is True or False, or None if this call could not tell and must take the portable engine.
-"""
-
-import math
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from time import sleep, time
+from types import SimpleNamespace
 
 import numpy as np
 
 from ..._backends import Backend
-from ..._typing import Array, Arrays
-from ..program import KernelProgram
+from ..._typing import Array
+from .. import disk
+from ..memory import Placeholder
+from ..program import Builder, KernelProgram, Step
 from ..select import chosen_engine, give_up_on_cuda
-from .chains import Chain
+from .chains import launches_of, link
 from .modules import module
+from .quantiles import select
+from .samples import Sample, pattern, samples
 
-_MOST_ELEMENTS = 2**22
-_BOUNDS = {"float32": 1e-6, "float64": 1e-12, "bool": 0.0}
-_GRADIENT_BOUND = 1e-4
-
-# From some arrays to their program, and to what gives its results and then the portable engine's.
-Trial = Callable[[Arrays], tuple[KernelProgram | None, Callable[[], tuple[Any, Any]]]]
+_PASSED, _FAULTED = b"passed", b"faulted"  # Any other note is the time at which a check began.
+_PATIENCE = 60.0  # Seconds after which a check that has not ended must have killed its process.
 
 
-def _chains(program: KernelProgram) -> list[Chain]:
-    return [launch.kernel for launch in program.launches]
+class _WrongResultError(RuntimeError):
+    """Unlike a fault, it leaves the context usable."""
 
 
-def verdict(
-    program: KernelProgram, backend: Backend, arrays: Arrays, trial: Trial, is_gradient: bool
-) -> bool | None:
-    """Whether the kernels of `program` may be used. Those that are untried are run on `arrays`."""
-    gpu, is_demanded = backend.gpu, chosen_engine() == "cuda"
+def verdict(program: KernelProgram, backend: Backend) -> bool | None:
+    """Whether the kernels of `program` may be used.
+
+    None if they cannot be checked just now, so that only this call takes the portable engine.
+    """
+    gpu = backend.gpu
     assert gpu
-    own = [(module(chain.source, gpu.index), chain.pattern) for chain in _chains(program)]
-    if any(each.has_failed for each, _ in own):
-        if is_demanded:
+    own = [module(launch.kernel.source, gpu.index) for launch in program.launches]
+    if not own:
+        return True
+    key = (*dict.fromkeys(each.name for each in own), pattern(program))
+    if key in own[0].verdicts:
+        if not own[0].verdicts[key] and chosen_engine() == "cuda":
             give_up_on_cuda(RuntimeError("one of its kernels has already failed"))
-        return False
-    untried = [(each, pattern) for each, pattern in own if pattern not in each.passes]
-    if not untried or gpu.is_capturing():  # A check would wait for the card.
-        return not untried or None
+        return own[0].verdicts[key]
+    if gpu.is_capturing():  # A check would wait for the card.
+        return None
+    card = own[0].card.description
     try:
-        untried = [(each, pattern) for each, pattern in untried if not each.has_passed(pattern)]
-        if untried and not _agrees(program, backend, arrays, trial, is_gradient):
-            return is_demanded or None
+        for each in own:
+            each.kernel  # noqa: B018  Building is slow, and cannot fault.
+        if not _has_passed(note := disk.digest(key, card)):
+            # An earlier fault of the caller's own surfaces here, and is not noted as a kernel's.
+            backend.to_numpy(backend.from_numpy(np.zeros(1)))
+            with _attempt(note), np.errstate(all="ignore"):
+                for case in samples(program):
+                    _try(case, program, backend)
     except Exception as error:
-        if "MemoryError" in type(error).__name__:  # The portable engine takes far more.
+        if _is_out_of_memory(error):
             return None
-        for each, _ in untried:
-            each.has_failed = True
-        where = f"on {own[0][0].card.description}, which is worth reporting with the call"
+        own[0].verdicts[key] = False
+        where = f"on {card}, which is worth reporting with the call"
         give_up_on_cuda(RuntimeError(f"a kernel failed {where} ({error}); a newer driver may help"))
         return False
-    for each, pattern in untried:
-        each.note_pass(pattern)
+    own[0].verdicts[key] = True
     return True
 
 
-def _agrees(
-    program: KernelProgram, backend: Backend, arrays: Arrays, trial: Trial, is_gradient: bool
-) -> bool:
-    """Raises if the results are wrong. False if they say nothing, as zeros and NaN do."""
-    for sample in (_first_rows(program, arrays), arrays):
-        try:
-            again, run = trial(sample)
-        except ValueError:  # The rows are too few for this work.
-            continue
-        if again and _chains(again) == _chains(program):
-            break
-    assert again
-    on_host, is_telling, (fused, portable) = partial(_on_host, backend), False, run()
-    tolerance = max(chain.tolerance for chain in _chains(again))
-    for key, number in again.results.items():
-        if number is None or portable.get(key) is None:
-            continue
-        buffer = [*again.arguments, *again.outputs][number]
-        found, right = on_host(fused[key]), on_host(portable[key])
-        if buffer.is_state:
-            found, right = found.sum(axis=1), right.sum(axis=1)
-        size = _magnitude(right)
-        is_telling |= size > 0
-        # Each engine may be off by its bound. A gradient has no scale but its own.
-        # Autograd has rounded the portable one to the input's dtype.
-        slack = 2 * (_GRADIENT_BOUND * size if is_gradient else tolerance * max(size, 1))
-        bound = 2.0**-7 if "16" in str(portable[key].dtype) else 2 * _BOUNDS[buffer.dtype]
-        close = partial(np.allclose, found, right, bound, equal_nan=True)
-        if not close(slack) and close(
-            slack + 1e-12 * max(_magnitude(on_host(x)) for x in sample.values())
-        ):
-            return False  # It may have cancelled on the scale of the data.
-        if not close(slack):
-            raise RuntimeError("it disagrees with the portable engine")
-    return is_telling
+def _is_out_of_memory(error: BaseException) -> bool:
+    return "MemoryError" in type(error).__name__
 
 
-def _first_rows(program: KernelProgram, arrays: Arrays) -> Arrays:
-    """Large arrays cut along the first axis that is longer than 1. A state stays whole."""
-    whole = {name for name, x in zip(arrays, program.arguments, strict=False) if x.is_state}
-    shape = max((x.shape for name, x in arrays.items() if name not in whole), key=math.prod)
-    if math.prod(shape) <= _MOST_ELEMENTS:
-        return arrays
-    axis = next(axis for axis, length in enumerate(shape) if length > 1)
-    rows = (*[slice(None)] * axis, slice(max(2, shape[axis] * _MOST_ELEMENTS // math.prod(shape))))
-    fits = {
-        name for name, x in arrays.items() if x.shape[axis : axis + 1] == shape[axis : axis + 1]
-    }
-    return {name: x[rows] if name in fits - whole else x for name, x in arrays.items()}
+def _has_passed(note: str) -> bool:
+    """Waits for a check that another process has begun. Raises if an earlier one faulted."""
+    while (found := disk.read(note)) and found != _PASSED:
+        if found == _FAULTED or abs(time() - float(found)) > _PATIENCE:
+            raise RuntimeError(
+                "its check faulted in an earlier process; to try again, delete the file "
+                f"{note}.kernel among the cached kernels"
+            )
+        sleep(0.05)
+    return bool(found)
 
 
-def _on_host(backend: Backend, array: Array) -> Array:
-    return np.asarray(
-        backend.to_numpy(backend.call(lambda _: backend.widen(backend.detach(array))))
-    )
+@contextmanager
+def _attempt(note: str) -> Iterator[None]:
+    """A fault kills the context, and perhaps the process, so the attempt is on disk beforehand."""
+    disk.write(note, repr(time()).encode())
+    try:
+        yield
+    except BaseException as error:
+        is_harmless = isinstance(error, _WrongResultError) or _is_out_of_memory(error)
+        disk.write(note, _FAULTED if isinstance(error, Exception) and not is_harmless else b"")
+        raise
+    disk.write(note, _PASSED)
 
 
-def _magnitude(array: Array) -> float:
-    return float(np.max(np.abs(array), initial=0.0, where=np.isfinite(array)))
+def _linked_like(program: KernelProgram, builder: Builder) -> list[Step]:
+    """The launches of the very kernels of `program`, which smaller steps would not chain into."""
+    chains, launches = [], iter(program.launches)
+    for chain, *_ in launches:
+        chains.append(chain.routines)
+        for _ in chain.pattern[1:]:
+            next(launches)
+    steps, found = [*builder.steps], []
+    if Counter(x.kernel for x in steps) != Counter(x for chain in chains for x in chain):
+        return link(builder)  # Strides that tie or overlap can give a sample other axes.
+    for routines in chains:
+        found += launches_of([steps.pop([x.kernel for x in steps].index(x)) for x in routines])
+    return found
+
+
+def _try(case: list[Sample], program: KernelProgram, backend: Backend) -> None:
+    """Runs the samples in one array, which goes to the card and comes back whole."""
+    memory = {buffer: x for sample in case for buffer, x in sample.memory.items()}
+    starts = dict(zip(memory, np.cumsum([0, *map(len, memory.values())]).tolist(), strict=False))
+    before = np.concatenate([*memory.values()])
+    whole = Placeholder.empty((len(before) // 8,)).buffer
+    engine = SimpleNamespace(**vars(program.engine) | {"link": partial(_linked_like, program)})
+    builder = Builder(engine, [whole], False)
+    for sample in case:
+        engine.select = partial(select, method=sample.radix)
+        sample.equation.lower(builder)
+    assert not builder.obstacles, builder.obstacles
+    small = builder.program({}, {buffer: (whole, start) for buffer, start in starts.items()})
+    fill, launch, needs_scratch = engine.launcher(small, backend)
+    arrays = [backend.from_numpy(before.view(np.float64))]
+    if needs_scratch:
+        arrays.append(backend.allocator((small.scratch // 8,), "float64", (8,))())
+    launch(fill(*map(backend.address, arrays)), arrays)
+    after = backend.to_numpy(arrays[0])
+
+    def read(x: Placeholder) -> Array:
+        return np.ndarray(x.shape, x.dtype, after, starts[x.buffer] + x.offset, x.strides)
+
+    for sample in case:
+        for (x, *rest), right in sample.results:
+            if not _agree(sum(map(read, rest), read(x)), right, x.buffer.is_state, sample):
+                raise _WrongResultError("it disagrees with float64 on the host")
+
+
+def _agree(found: Array, right: Array, is_state: bool, sample: Sample) -> bool:
+    tolerance = max(sample.tolerance, 1e-6 * (found.dtype == np.float32))  # That of its rounding.
+    found, right = found.astype(float), right.astype(found.dtype).astype(float)
+    axes = tuple(range(is_state, right.ndim))  # Each row of a state has a scale of its own.
+    is_finite = np.isfinite(right)
+    scale = np.max(np.abs(right), axes, initial=sample.floor, where=is_finite, keepdims=True)
+    is_close = np.abs(found - right) <= tolerance * scale
+    return bool(np.where(is_finite, is_close, ~np.isfinite(found)).all())

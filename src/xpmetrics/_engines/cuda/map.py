@@ -47,9 +47,8 @@ def _routine(
         function(narrowly, narrow_values, values.operands),
     )
     printed = source("map.cu", dtypes, len(formulas), constants, *definitions)
-    return Routine(
-        printed, "Mapping", "write_elements", resident=3 if len(values.nodes) < 60 else 1
-    )
+    resident = 3 if len(values.nodes) < 60 else 1
+    return Routine(printed, "Mapping", "write_elements", resident, narrow is not None)
 
 
 def write(builder: Builder, program: Program, batch: Batch, targets: list[Placeholder]) -> None:

@@ -17,30 +17,15 @@ class Module:
 
     def __init__(self, source: str, index: int) -> None:
         self.source, self.card = source, driver.card(index)
-        self._name = disk.digest(source, driver.OPTIONS, self.card.target, self.card.compiler)
-        self.has_failed = False
-        # The patterns of launches that are known to be right. Each runs other parts of the kernel.
-        self.passes: set[Hashable] = set()
+        self.name = disk.digest(source, driver.OPTIONS, self.card.target, self.card.compiler)
+        self.verdicts: dict[Hashable, bool] = {}  # On the programs that begin with it.
 
     @cached_property
     def kernel(self) -> Any:
-        if (image := disk.read(self._name)) is None:
+        if (image := disk.read(self.name)) is None:
             image = driver.compiled(self.source, self.card.target)
-            disk.write(self._name, image)
+            disk.write(self.name, image)
         return driver.loaded(image, self.card)
-
-    def has_passed(self, pattern: Hashable) -> bool:
-        """On such a card and driver, on an earlier day. This also loads the kernel."""
-        if (
-            self.kernel
-            and disk.read(disk.digest(self._name, self.card.description, pattern)) is not None
-        ):
-            self.passes.add(pattern)
-        return pattern in self.passes
-
-    def note_pass(self, pattern: Hashable) -> None:
-        self.passes.add(pattern)
-        disk.write(disk.digest(self._name, self.card.description, pattern), b"")
 
 
 module = cache(Module)

@@ -34,8 +34,21 @@ def _fill(builder: Builder, batch: Batch, value: float, targets: list[Placeholde
     write(builder, program, Batch(batch.backend, {}, targets[0].shape, ()), targets)
 
 
-def select(builder: Builder, batch: Batch, wanted: Selection) -> None:
-    """The words follow the structs in quantiles.cu."""
+def radix(batch: Batch) -> tuple[int, ...]:
+    """The bits that a round finds, and its counts in shared memory. Nothing if slices are short."""
+    length, groups = math.prod([batch.shape[a] for a in batch.reduced]), batch.num_groups or 1
+    if length <= _SHORT:
+        return ()
+    most = max(length, 2**16 // (batch.size // length))
+    bits = 8 if groups * 2**8 <= most else 4  # Counts outgrow no copy.
+    return bits, _SHARED_COUNTS if groups * 2 * 2**bits <= _SHARED_COUNTS else 0
+
+
+def select(
+    builder: Builder, batch: Batch, wanted: Selection, method: tuple[int, ...] | None = None
+) -> None:
+    """The words follow the structs in quantiles.cu. `method` is the `radix` of another batch."""
+    method = radix(batch) if method is None else method
     slot, value, *weight = wanted.program.outputs
     axes, groups = batch.sliced + batch.reduced, batch.num_groups or 1
     length = math.prod([batch.shape[axis] for axis in batch.reduced])
@@ -52,8 +65,8 @@ def select(builder: Builder, batch: Batch, wanted: Selection) -> None:
     for fraction, *answers in zip(wanted.fractions, wanted.lower, wanted.upper, strict=True):
         question: list[Any] = [copies[0], copies[1] if has_slots else None, *answers]
         question += [fraction, TIE["float64"], slices, length, groups]
-        if length > _SHORT:
-            _in_rounds(builder, batch, question, has_slots)
+        if method:
+            _in_rounds(builder, batch, question, has_slots, *method)
             continue
         if has_slots:
             _fill(builder, batch, math.nan, answers)
@@ -61,10 +74,10 @@ def select(builder: Builder, batch: Batch, wanted: Selection) -> None:
         builder.steps.append(Step(routine, math.ceil(batch.size / THREADS), question))
 
 
-def _in_rounds(builder: Builder, batch: Batch, question: list[Any], has_slots: bool) -> None:
+def _in_rounds(
+    builder: Builder, batch: Batch, question: list[Any], has_slots: bool, bits: int, shared: int
+) -> None:
     slices, length, groups = question[-3:]
-    bits = 8 if groups * 2**8 <= max(length, 2**16 // slices) else 4  # Counts outgrow no copy.
-    shared = _SHARED_COUNTS if groups * 2 * 2**bits <= _SHARED_COUNTS else 0
     count, choose = (
         _routine("Round", name, has_slots, bits, shared)
         for name in ("count_digits", "choose_digits")

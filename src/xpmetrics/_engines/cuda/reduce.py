@@ -103,7 +103,7 @@ def _routine(
     chunk_bytes = WIDTH * len(dtypes) * max(ITEM_SIZES[each] for each in dtypes)
     held_bytes = 8 * count + (3 if is_narrow else 2) * chunk_bytes
     resident = 3 if held_bytes <= 140 else 2 if held_bytes <= 248 else 1
-    return Routine(printed, "Reading", "read_parts", resident, 1e-6 if is_narrow else 1e-12)
+    return Routine(printed, "Reading", "read_parts", resident, is_narrow)
 
 
 def reduce(

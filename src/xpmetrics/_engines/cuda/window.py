@@ -208,7 +208,7 @@ def _routine(
         *_about_origins(each.score if is_narrow and not volume else None),
     )
     workspace = 2 * THREADS * (each.items if volume else len(each.pixel) - 1)
-    return Routine(printed, "Sliding", "slide", tolerance=1e-5, workspace=workspace)
+    return Routine(printed, "Sliding", "slide", is_narrow=is_narrow, workspace=workspace)
 
 
 def window_obstacle(windows: Windows, batch: Batch, targets: Sequence[Placeholder]) -> str | None:
