@@ -110,7 +110,7 @@ def cross_evaluate(
     held_out = read_arrays({"rows": positions}, {}, backend)[1]["rows"]
     for name in per_row:
         if arrays[name].shape[0] == rows:
-            arrays[name] = backend.xp.take(arrays[name], held_out, axis=0)
+            arrays[name] = backend.take_samples(arrays[name], held_out)
     owner, parts = read_arrays({f"y_pred[{i}]": part for i, part in enumerate(predictions)}, {})
     y_pred = owner.xp.concat([parts[f"y_pred[{i}]"] for i in range(len(folds))])
     return _by_output(request, arrays | {"y_pred": y_pred})

@@ -183,3 +183,15 @@ def test_draws_are_fair_and_the_same_in_any_runs(size):
         assert scipy.stats.chisquare(whole.sum(axis=0)).pvalue > 0.001
     assert (draws.counts(range(200)).sum(axis=1) == size).all()
     assert scipy.stats.binomtest(int(whole.sum()), whole.size).pvalue > 0.001
+
+
+@pytest.mark.backends("torch")
+@pytest.mark.parametrize("dtype", ["uint16", "uint32", "uint64"])
+def test_unsigned_tensors_are_drawn_as_any_others(backend, rng, dtype):
+    import torch
+
+    pair = rng.integers(0, 60_000, (2, 40))
+    tensors = (torch.from_numpy(x.astype(dtype)) for x in pair)
+    found = xpm.bootstrap(*tensors, "median_absolute_error", seed=0)["median_absolute_error"]
+    right = xpm.bootstrap(*pair, "median_absolute_error", seed=0)["median_absolute_error"]
+    assert (float(found.low), float(found.high)) == pytest.approx((right.low, right.high))

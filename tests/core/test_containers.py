@@ -318,6 +318,12 @@ class TestArrow:
             assert_close(xpm.mse(t, [3, 3, 2], nan_policy="omit"), 4)
         assert_close(xpm.mae([0, 0, 0], [1, 2, 4], mask=pa.array(values)), 1)
 
+    def test_a_stream_whose_columns_change_order(self, pa):
+        table, stream = pa.table({"a": [1], "b": [2]}), xpm.Accumulator("mae", axis=0)
+        stream.update(table, table)
+        with pytest.raises(ValueError, match="differ in their column_names"):
+            stream.update(*[table.select(["b", "a"])] * 2)
+
     def test_columns_that_one_array_cannot_hold(self, pa):
         with pytest.raises(TypeError, match="y_true has the column 'd'"):
             xpm.mae(pa.table({"y": [1], "d": [dt.date(2020, 1, 1)]}), [[0, 0]])
@@ -458,6 +464,14 @@ class TestXarray:
                 stream.update([0.0], bands[:, ::-1])
             stream.update([0.0], bands)
             assert_close(stream.compute()["pinball"], 2.8 / 3)
+
+    def test_levels_that_contradict_their_labels(self, xr):
+        bands = xr.DataArray([[4.0, 0, -4]], {"q": [0.9, 0.5, 0.1]}, ("x", "q"))
+        options = {"quantile_axis": -1, "level": 0.8}
+        for each in (bands, bands.to_pandas()):
+            with pytest.raises(ValueError, match="levels of those labels, in their order"):
+                xpm.interval_width([0], each, quantiles=[0.1, 0.5, 0.9], **options)
+            assert xpm.interval_width([0], each, quantiles=[0.9, 0.5, 0.1], **options) == 8
 
     def test_weights_that_broadcast(self, field):
         weights = field.lat.copy(data=[1.0, 0.0]).expand_dims("lon", axis=1)

@@ -270,3 +270,24 @@ def test_stored_samples_still_mean_the_same():
     t, p = batch.values()
     right = 1 - np.mean((p - t) ** 2, 1) / t.var(1)
     np.testing.assert_allclose(accumulator.samples()["r2"], right, rtol=1e-12)
+
+
+def test_a_state_opens_under_the_spelling_that_its_options_now_need():
+    # From release 0.2.0, which took these options with no layout.
+    state = {
+        "version": 1,
+        "description": (
+            '{"metrics": {"psnr": {"metric": "psnr", "options": {"data_range": 1023, "quantize": '
+            'true}}}, "formulas": {}, "dtype": "float64", "arrays": {"0/scores": {"shape": [5, 2], '
+            '"holds": ["weight", "negative_weight", "sum", "overall", "overall"], "checksum": '
+            '1934614098}}, "origin": ["cc1e8877820e361a", false]}'
+        ),
+        "0/scores": [[1.0, 0.0], [0.0, 0.0], [40.77850967720841, 0.0], [0.0, 0.0], [12.0, 0.0]],
+    }
+    accumulator = xpm.Accumulator("psnr", data_range=1023, quantize=256, layout="HW")
+    accumulator.load_state_dict(state)
+    image = np.arange(12.0).reshape(3, 4) * 80
+    accumulator.update(image, image + 9)
+    assert accumulator.compute()["psnr"] == pytest.approx(40.77850967720841, rel=1e-12)
+    with pytest.raises(ValueError, match="was made for"):
+        xpm.Accumulator("psnr", data_range=1023, quantize=1024, layout="HW").load_state_dict(state)

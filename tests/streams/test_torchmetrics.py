@@ -227,3 +227,8 @@ def test_four_threads_lose_no_batch(mixins):
     expected = (100, 800) if mixins else (10_000, 640_000)
     assert ({*map(float, scores[1::2])}, metric.compute()) == ({expected[0]}, expected[1])
     assert metric.update_count == 64
+
+
+def test_log_dict_is_told_what_to_log():
+    with pytest.raises(TypeError, match=r"pass it metric.compute\(\)"):
+        Metric(["mse", "mae"]).items()

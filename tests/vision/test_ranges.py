@@ -137,3 +137,32 @@ def test_scale_weights_are_used_as_given(backend, engine, rng):
 def test_bad_scale_weights(weights):
     with pytest.raises(ValueError, match="scale_weights must be"):
         xpm.ms_ssim(ALL, ALL, data_range=1, scale_weights=weights)
+
+
+@pytest.mark.parametrize("top", [1023, 4095, 65535])
+def test_quantize_keeps_the_levels_of_deeper_images(backend, engine, rng, top):
+    true = rng.integers(0, top + 1, (16, 16)).astype(np.float32)
+    images = backend.asarray(true), backend.asarray(true + np.float32(1.25))
+    with pytest.raises(ValueError, match=f"pass quantize={top + 1}"):
+        xpm.psnr(*images, data_range=top, quantize=True)
+    expected = 10 * np.log10(top**2 / np.mean(true < top))
+    assert float(xpm.psnr(*images, data_range=top, quantize=top + 1)) == pytest.approx(
+        expected, abs=0.01
+    )
+    coarse = np.round(np.minimum(true + 1.25, top) * 255.0 / top) * top / 255
+    assert float(xpm.psnr(*images, data_range=top, quantize=256)) == pytest.approx(
+        10 * np.log10(top**2 / np.mean((coarse - true) ** 2)), abs=0.01
+    )
+
+
+@pytest.mark.parametrize("size", [512, 128, 1])
+def test_a_stream_of_rays_is_not_read_as_images(backend, rng, size):
+    true = rng.random((1024, 3))
+    pred = true + rng.normal(size=(1024, 3)) * rng.random((1024, 1)) ** 3 / 10
+    with pytest.raises(ValueError, match="for batches of rays .* reduction='pooled'"):
+        xpm.Accumulator("psnr", data_range=1)
+    stream = xpm.Accumulator("psnr", data_range=1, reduction="pooled")
+    for at in range(0, 1024, size):
+        stream.update(*(backend.asarray(x[at : at + size]) for x in (true, pred)))
+    expected = -10 * np.log10(np.mean((pred - true) ** 2))
+    assert float(stream.compute()["psnr"]) == pytest.approx(expected, rel=1e-5)

@@ -38,7 +38,7 @@ class _Rescore:
         def copies(array: Array) -> Array:
             if array.shape[0] == 1:
                 return array[None, ...]
-            taken = xp.take(array, xp.reshape(picks, (-1,)), axis=0)
+            taken = backend.take_samples(array, xp.reshape(picks, (-1,)))
             return xp.moveaxis(xp.reshape(taken, (rows, samples, *array.shape[1:])), 0, 1)
 
         batch = self.source.arranged(backend, arrays)

@@ -221,6 +221,10 @@ class Backend:
         """Both in order of group and then of value, if that beats an `argsort` by each."""
         return None
 
+    def take_samples(self, array: Array, positions: Array) -> Array:
+        """Along axis 0 of a user's array, whatever its dtype."""
+        return self.xp.take(array, positions, axis=0)
+
     def take_along_rows(self, array: Array, positions: Array) -> Array:
         return self.xp.take_along_axis(array, positions, axis=-1)
 

@@ -150,6 +150,12 @@ class TorchBackend(Backend):
             return array.new_zeros(shape).scatter_add(-1, cells, array)
         return array.new_full(shape, -math.inf).scatter_reduce(-1, cells, array, "amax")
 
+    def take_samples(self, array: Array, positions: Array) -> Array:
+        if array.dtype in (torch.uint16, torch.uint32, torch.uint64):  # These cannot be indexed.
+            signed = getattr(torch, self.dtype_name(array).removeprefix("u"))
+            return array.view(signed)[positions].view(array.dtype)
+        return super().take_samples(array, positions)
+
     def take_along_rows(self, array: Array, positions: Array) -> Array:
         # `take_along_dim` makes torch.compile start again for every length.
         return array.gather(-1, positions)

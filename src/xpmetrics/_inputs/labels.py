@@ -9,7 +9,7 @@ import numpy as np
 from .._backends import backend_of
 from .._typing import Array
 from .alignment import aligning
-from .containers import AxisLabels, Contents
+from .containers import AxisLabels, Contents, unwrap
 from .meanings import check_units, check_valid_times
 from .options import shown
 
@@ -75,6 +75,15 @@ def _placed(item: Contents, inputs: Contents, places: list[int]) -> Contents:
     return Contents(
         view(item.array), labels, view(item.hidden), view(item.missing), field=item.field
     )
+
+
+def labels_along(y_pred: Any, axis: int) -> Any:
+    """The labels of a prediction along one axis, or None."""
+    if not (hasattr(y_pred, "columns") or hasattr(y_pred, "coords")):
+        return None
+    contents = unwrap("y_pred", y_pred)
+    found = (contents.labels or {}).get(axis % max(contents.array.ndim, 1))
+    return found and found.values
 
 
 def without_axis(item: Contents, axis: int) -> Contents:

@@ -106,7 +106,7 @@ _FAMILIES = {
                 "  required, except that uint8 images have 255."
             ),
             "luma": 'scores the BT.601 luma of RGB. `"rounded"` rounds that to whole levels.',
-            "quantize": "first clips the prediction to the range, and rounds it to 256 levels.",
+            "quantize": "first clips the prediction and rounds it to so many levels. True is 256.",
             "window": '`"gaussian"` or `"uniform"`.',
             "window_size": "the window's odd width, in pixels.",
             "sigma": "the deviation of the Gaussian window, in pixels.",

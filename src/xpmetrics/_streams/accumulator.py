@@ -233,7 +233,7 @@ class Accumulator:
         suite, held, kept = self._suite, self._held, self._kept
         inputs = values.get("y_true"), values.get("y_pred")
         # Labels are checked last, so a labelled batch must leave the state as it was.
-        is_labelled = any(hasattr(x, "to_numpy") for x in inputs)
+        is_labelled = any(hasattr(x, "to_numpy") or hasattr(x, "column_names") for x in inputs)
         state = state or held.starting_from(suite._init(values))
         backlog = not (with_scores or is_labelled) and self._backlog.taking(suite, state, values)
         scores: list[Array] = []

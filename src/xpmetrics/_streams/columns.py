@@ -8,7 +8,6 @@ from .._inputs.containers import AxisLabels, Contents, unwrap
 from .._inputs.families.elementwise import Slices
 from .._inputs.gate import INNER
 from .._inputs.labels import check_labels, without_axis
-from .._inputs.meanings import check_levels
 from .._plan.identity import digest
 from .._plan.plan import Plan
 from .._typing import ArrayLike
@@ -25,7 +24,6 @@ def columns_of(plan: Plan, y_true: ArrayLike, y_pred: ArrayLike) -> Contents | N
     for family in families:
         if family.quantile_axis is not None and prediction.labels:
             levels = prediction.labels.get(family.quantile_axis % prediction.array.ndim)
-            check_levels(family.levels, levels and levels.values)
     if INNER in plan.free_axes:
         prediction = without_axis(prediction, plan.free_axes[INNER])
     found = _remaining(families, truth, prediction)

@@ -105,7 +105,7 @@ def loaded(
         entries["description"]
     )
     ours = described_metrics(plan.request)
-    if list(metrics.items()) != list(ours.items()):
+    if _meanings(metrics) != _meanings(ours):
         raise ValueError(
             f"the saved state was made for {_spelled(metrics)}, but this accumulator is for "
             f"{_spelled(ours)}; make it with the same metrics, in the same order, and options"
@@ -141,6 +141,16 @@ def loaded(
         )
     kept = [_samples(entries, *each) for each in samples] if with_samples else []
     return state | {plan.marker: np.zeros((), dtype)}, columns, origin, kept
+
+
+def _meanings(metrics: dict[str, Any]) -> list[Any]:
+    """Described metrics, with one spelling for options that have two."""
+    found = []
+    for label, each in metrics.items():
+        options = {"layout": "HW", **each["options"]}
+        options |= {"quantize": 256} if options.get("quantize") is True else {}
+        found.append((label, each["metric"], options))
+    return found
 
 
 def _samples(entries: Mapping[str, Any], count: int, layouts: dict[str, _Layout]) -> Entries:

@@ -80,6 +80,8 @@ class Suite:
         self._plan = plan_for(tuple(map(renewed, request)))
         for label, obstacle in self._plan.stream_obstacles.items():
             raise ValueError(f"{label} cannot stream: {obstacle}")
+        for each in self._plan.passes:
+            each.reading.family.check_batches(each.outputs[0].label)
         arrays = [frozenset(item.arrays) for item in request]
         self._array_options = frozenset.intersection(*arrays)
         # Equal suites share a name, so that a new one for each epoch needs no new compiled graph.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
@@ -128,6 +128,13 @@ class Metric(AccumulatingMetric):
         return next(iter(scores.values())) if len(scores) == 1 else scores
 
     # What torchmetrics and torch.nn.Module call
+
+    def items(self) -> NoReturn:
+        """Lightning's `log_dict` asks for these, but can only log a module for each score."""
+        raise TypeError(
+            "log_dict cannot take a Metric; pass it metric.compute() when the epoch ends and then "
+            "call metric.reset(), or pass it a MetricCollection with a Metric for each score"
+        )
 
     def _wrap_update(self, update: Callable[..., Any]) -> Callable[..., Any]:
         wrapped = super()._wrap_update(update)

@@ -63,7 +63,7 @@ class LayerOptions(ImageOptions, total=False):
     channel_weights: ArrayLike
     weights: ArrayLike
     crop: int
-    quantize: bool
+    quantize: int
 
 
 class FeatureOptions(TypedDict, total=False):
@@ -89,7 +89,7 @@ class Layers(Cropped):
 
     features: Source | None = None
     data_range: DataRange = None
-    quantize: bool = False
+    quantize: int = False
     channel_weights: str | None = None  # As a list, it is among the arrays.
 
     def __post_init__(self) -> None:

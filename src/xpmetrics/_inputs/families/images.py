@@ -182,6 +182,13 @@ class Images(Samples):
             f"layout {fault} for inputs of shape {shape}; it needs a letter for each axis, {mend}"
         )
 
+    def check_batches(self, name: str) -> None:
+        if self.layout is None and self.reduction == "mean":
+            raise ValueError(
+                f"a stream of {name} needs a layout, such as 'NCHW', or 'HW' if each batch is one "
+                "image; for batches of rays or other pixels, pass reduction='pooled'"
+            )
+
     def check_channel_axis(self, contents: str, advice: str = "") -> None:
         if "C" not in (self.layout or ""):
             raise ValueError(

@@ -90,7 +90,9 @@ class _Preparation:
         if self.is_pretrained:
             return "float64" if dtype == "float64" else "float32"
         is_usual = conversion.scored_range == (0, 255) and "data_range" not in operands
-        is_whole = not conversion.quantize or (dtype == "uint8" and is_usual)
+        is_whole = not conversion.quantize or (
+            (dtype, conversion.quantize) == ("uint8", 256) and is_usual
+        )
         return dtype if is_float(dtype) or is_whole else "float32"
 
     @lru_cache(maxsize=64)  # noqa: B019  It holds no network.

@@ -22,7 +22,7 @@ from ..._inputs.families.images import (
     range_of,
 )
 from ..._inputs.gate import read_arrays, result_dtype
-from ..._inputs.options import check_choice
+from ..._inputs.options import check_integer
 from ..._plan.calls import metric
 from ..._plan.definition import recipe
 from ..._plan.images import SIDES, components, split_channels
@@ -56,15 +56,20 @@ class Conversion:
     low: float
     width: float
     luma: Luma
-    quantize: bool
+    quantize: int  # How many levels, or 0.
     takes_widths: bool  # If a batch has one for each image, its pixels are scaled to `width`.
 
     @classmethod
-    def of(cls, data_range: DataRange, luma: Luma, quantize: bool) -> Self:
-        return cls(*range_of(data_range), luma, quantize, data_range is None)
-
-    def __post_init__(self) -> None:
-        check_choice("quantize", self.quantize, (False, True))
+    def of(cls, data_range: DataRange, luma: Luma, quantize: int) -> Self:
+        low, width = range_of(data_range)
+        if quantize is True and width in (1023, 4095, 65535):
+            raise ValueError(
+                f"quantize=True rounds to 256 levels, but a range of {width:g} has "
+                f"{width + 1:g}; pass quantize={width + 1:g}, or quantize=256 for 8 bits"
+            )
+        is_flag = isinstance(quantize, bool)
+        levels = 256 * quantize if is_flag else check_integer("quantize", quantize, least=2)
+        return cls(low, width, luma, levels, data_range is None)
 
     @property
     def scored_range(self) -> tuple[float, float]:
@@ -113,11 +118,11 @@ class Conversion:
     def _channels(self) -> list[list[Symbol]]:
         true, pred = (components(side) if self.luma else [sym.operand(side)] for side in SIDES)
         if self.quantize:
-            width = self._own_width()
-            exact, levels = ([(x - self.low) * (255 / width) for x in xs] for xs in (true, pred))
-            pred = [self.low + sym.round(sym.clip(x, 0, 255)) * width / 255 for x in levels]
+            width, top = self._own_width(), self.quantize - 1
+            exact, levels = ([(x - self.low) * (top / width) for x in xs] for xs in (true, pred))
+            pred = [self.low + sym.round(sym.clip(x, 0, top)) * width / top for x in levels]
             # A truth that rounds to no level shows that the clipping is to the wrong range.
-            fits = [sym.abs(level - 127.5) <= 128 for level in exact]
+            fits = [sym.abs(level - top / 2) <= (top + 1) / 2 for level in exact]
             true = [sym.where(fit, x, sym.nan) for fit, x in zip(fits, true, strict=True)]
         return [true, pred]
 
@@ -135,7 +140,7 @@ def psnr(
     *,
     data_range: DataRange = None,
     luma: Luma = False,
-    quantize: bool = False,
+    quantize: int = False,
     **options: Unpack[PictureOptions],
 ) -> Array:
     """Peak signal-to-noise ratio. Equal images score `inf`.

@@ -32,6 +32,7 @@ from ..._stages.lowering import signature
 from ..._typing import Array, ArrayLike, Arrays, Shape
 from .fidelity import Conversion, split_colours
 
+_WIDEST = 1001  # A kernel's code grows with its window.
 _SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
 _FARTHEST = 1000  # In ranges from black. Beyond, converting pixels in float32 rounds their texture.
 
@@ -129,9 +130,12 @@ def _taps(window: str, size: int, sigma: float) -> tuple[float, ...]:
     check_positive("sigma", sigma)
     if check_integer("window_size", size, least=3) % 2 == 0:
         raise ValueError(f"window_size must be odd, so that windows have a middle; got {size}")
+    if size > _WIDEST:
+        raise ValueError(f"window_size={size} is over the limit of {_WIDEST:,}; shrink the images")
     width = sigma if window == "gaussian" else math.inf
     bell = [math.exp(-(((index - size // 2) / width) ** 2) / 2) for index in range(size)]
-    return tuple(tap / math.fsum(bell) for tap in bell)
+    total = math.fsum(bell)
+    return tuple(tap / total for tap in bell)
 
 
 @metric(Pictures, greater_is_better=True, bounds=(-1, 1))
@@ -142,7 +146,7 @@ def ssim(
     layout: str | None = None,
     data_range: DataRange = None,
     luma: Luma = False,
-    quantize: bool = False,
+    quantize: int = False,
     window: str = "gaussian",
     window_size: int = 11,
     sigma: float = 1.5,
@@ -181,7 +185,7 @@ def ms_ssim(
     layout: str | None = None,
     data_range: DataRange = None,
     luma: Luma = False,
-    quantize: bool = False,
+    quantize: int = False,
     window: str = "gaussian",
     window_size: int = 11,
     sigma: float = 1.5,
@@ -233,7 +237,7 @@ def ssim_map(
     layout: str | None = None,
     data_range: DataRange = None,
     luma: Luma = False,
-    quantize: bool = False,
+    quantize: int = False,
     window: str = "gaussian",
     window_size: int = 11,
     sigma: float = 1.5,
@@ -282,7 +286,7 @@ def _mapper(
     data_range: DataRange,
     luma: Luma,
     crop: int,
-    quantize: bool,
+    quantize: int,
     window: str,
     window_size: int,
     sigma: float,
