@@ -273,3 +273,29 @@ def test_the_example_trains_and_scores_through_the_kernels(backend):
     *_, calls, r2 = run_python(code).splitlines()
     assert "0" not in calls.split()
     assert 0.45 < float(r2) < 0.55  # Least squares scores 0.51.
+
+
+def test_python_numbers_are_read_in_the_dtype_that_jax_gives_them(backend):
+    assert jax.value_and_grad(xpm.mse, 1)(jnp.float32(1), 3.0) == (4, 4)
+    assert jax.jvp(lambda p: xpm.mse(jnp.float32(1), p), (3.0,), (1.0,)) == (4, 4)
+    ones = jnp.ones(4)
+    np.testing.assert_array_equal(jax.vjp(xpm.mse, ones, 2 * ones)[1](1.0)[1], ones / 2)
+    found = jax.value_and_grad(lambda std: xpm.gaussian_nll(ones, 2 * ones, std=std))(0.5)
+    np.testing.assert_allclose(found, (np.log(np.pi / 2) / 2 + 2, -6), 1e-6)
+
+
+def test_eager_updates_leave_no_arrays_behind(backend):
+    suite, ones = xpm.Suite("count"), jnp.ones(4)
+    state, before = suite.init(ones, ones), len(jax.live_arrays())
+    for _ in range(100):
+        state = suite.update(state, ones, ones)
+    assert len(jax.live_arrays()) < before + 10
+    assert suite.compute(state)["count"] == 400
+
+
+def test_eager_results_pass_a_guard_on_transfers(backend):
+    ones = jnp.ones((2, 4))
+    twos = 2 * ones
+    with jax.transfer_guard("disallow_explicit"):
+        found = xpm.mse(ones, twos, axis=1)
+    np.testing.assert_array_equal(found, [1, 1])

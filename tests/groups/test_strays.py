@@ -65,7 +65,7 @@ def test_under_a_trace(backend, engine):
     score = backend.jit(lambda t, ids: xpm.mae(t, t, group_ids=ids, num_groups=12))
     t, ids = map(backend.asarray, (ZEROS, MONTHS))
     backend.assert_close(score(t, ids - 1), ZEROS)
-    if engine == "compiled":  # torch.compile calls that engine, which reads ids on the host.
+    if (backend.library, engine) == ("torch", "compiled"):  # Its operator reads ids on the host.
         with pytest.raises(ValueError, match="group_ids holds 12"):
             score(t, ids)
     else:

@@ -191,3 +191,12 @@ def test_forecasts_stream_by_time_or_by_series(backend, engine, rng, time_axis):
     accumulator = xpm.Accumulator("mase", time_axis=time_axis, **constant)
     score = fed(backend, accumulator, (3,), t, p, **per_batch).compute()["mase"]
     backend.assert_close(score, np.mean(errors.mean(time_axis) / naive.mean(time_axis)))
+
+
+@pytest.mark.backends(float64=True)
+def test_a_wider_batch_widens_the_result_whatever_ran_before(backend, engine):
+    for _ in range(2):
+        accumulator = xpm.Accumulator("count")
+        for dtype in ("float32", "float32", "float64", "float64"):
+            accumulator.update(*[backend.asarray(np.ones(3, dtype))] * 2)
+        backend.assert_close(accumulator.compute()["count"], 12, dtype="float64")

@@ -112,10 +112,11 @@ def test_an_image_with_pixels_and_no_window_has_no_score(backend, engine, rng, n
         backend.assert_close(score, right, scale=1, tolerance=1e-5)
 
 
-def test_luma_far_outside_the_range_is_right_or_nan(backend, rng):
+def test_luma_far_outside_the_range_is_right_or_nan(backend, engine, rng):
     true, pred = (x + 30_000 for x in images(rng, np.ones(2)))
     options = SMALL | {"data_range": 1, "luma": True}
-    right = xpm.ssim(true, pred, **options) if backend.float64 else np.nan
+    has_float64 = backend.float64 or engine != "portable"
+    right = xpm.ssim(true, pred, **options) if has_float64 else np.nan
     score = xpm.ssim(*map(backend.asarray, (true, pred)), **options)
     backend.assert_close(score, right, tolerance=1e-5)
 

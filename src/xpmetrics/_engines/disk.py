@@ -27,12 +27,14 @@ def _is_private(path: Path, status: os.stat_result) -> bool:
 
 def read(name: str) -> bytes | None:
     folder = _folder()
-    with suppress(OSError), open(folder / f"{name}.kernel", "rb") as file:
-        # The open file is checked too, in case the folder was swapped in between.
-        if _is_private(folder, folder.stat()) and _is_private(folder, os.fstat(file.fileno())):
-            stored = file.read()
-            if stored[:32] == hashlib.sha256(name.encode() + stored[32:]).digest():
-                return stored[32:]
+    with suppress(OSError):
+        if not _is_private(folder, folder.stat()):
+            return None
+        with open(folder / f"{name}.kernel", "rb") as file:
+            # The open file is checked too, in case the folder was swapped in between.
+            stored = file.read() if _is_private(folder, os.fstat(file.fileno())) else b""
+        if stored[:32] == hashlib.sha256(name.encode() + stored[32:]).digest():
+            return stored[32:]
     return None
 
 

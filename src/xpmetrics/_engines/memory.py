@@ -135,7 +135,7 @@ class Views:
         return x[(*[slice(None)] * (axis % (x.ndim + 1)), None)]
 
     def reshape(self, x: Placeholder, shape: Shape) -> Placeholder:
-        """Only by adding and removing axes of length 1."""
+        """A view of another shape, which may differ only in axes of length 1."""
         assert [n for n in shape if n != 1] == [n for n in x.shape if n != 1]
         steps = (step for n, step in zip(x.shape, x.strides, strict=True) if n != 1)
         strides = tuple([0 if n == 1 else next(steps) for n in shape])

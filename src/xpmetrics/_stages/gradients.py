@@ -50,7 +50,7 @@ class Differentiated:
         active = {x.buffer for x in trace.arguments.values() if x.twin}
         read: dict[Buffer, None] = {}
         self._tape: list[_Linearized] = []
-        for equation in trace.equations * (not trace.obstacles):
+        for equation in [] if trace.obstacles else [*trace.equations]:
             operands = equation.batch.operands
             names = tuple([name for name, x in operands.items() if x.buffer in active])
             found = _RULES[type(equation.stage)](equation, names) if names else None
@@ -238,7 +238,7 @@ def _window(equation: Any, active: tuple[str, ...]) -> _Linearized:
 
         _fill(adjoints, batch, [*gradients], equation_for)
 
-    return _Linearized(equation, [score] * bool(gradients), count, pull)
+    return _Linearized(equation, [score] if gradients else [], count, pull)
 
 
 def _sort(equation: Any, active: tuple[str, ...]) -> _Linearized | str | None:

@@ -151,7 +151,7 @@ class Trace(Backend):
         return target
 
     def arange(self, count: int) -> Array:
-        """Each step doubles the numbers so far."""
+        """The numbers from 0 below `count`, from maps that each double those written so far."""
         numbers = Placeholder.empty((count,), "float32" if count <= 2**24 else "float64")
         self.write(_constant(0.0), {}, numbers[:1])
         for start in (2**bit for bit in range((count - 1).bit_length())):

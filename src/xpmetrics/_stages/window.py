@@ -66,7 +66,7 @@ class Window(Stage):
 
     def lower(self, builder: Builder, batch: Batch, results: list[Placeholder]) -> None:
         engine, windows = builder.engine, self.windows
-        if reason := engine.window_obstacle(windows, batch, results * self.is_map):
+        if reason := engine.window_obstacle(windows, batch, results if self.is_map else []):
             builder.decline(reason)
         elif self.is_map:
             engine.window_map(builder, windows, batch, *results)

@@ -1,6 +1,7 @@
 """Streaming with an object that holds its own state."""
 
 import copy
+import operator
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Self
@@ -202,8 +203,8 @@ class Accumulator:
     ) -> list[Array]:
         """Add a batch outside `torch.compile`. Gives the batch's own scores if `with_scores`.
 
-        A cached executable writes over the state in place, in one native call. Without one, the
-        batch is checked and the update lowered. Ctrl-C leaves all of it added, or none.
+        A cached executable writes over the state where it can, in one native call. Without one,
+        the batch is checked and the update lowered. Ctrl-C leaves all of it added, or none.
         """
         suite, held = self._suite, self._held
         with self._lock:
@@ -219,6 +220,9 @@ class Accumulator:
             except ValueError:
                 self._has_grown = has_grown
                 raise
+            # JAX's arrays cannot be written over, nor can a dtype marker that widens.
+            if any(map(operator.is_not, found.values(), state.values())):
+                whole(partial(held.set, dict(zip(state, found.values(), strict=False))))
             scores = [*found.values()][len(state) :] if kept or with_scores else []
             return kept.add(scores) if kept else scores
 

@@ -27,7 +27,7 @@ def bridged(backend: Backend, work: Work, arrays: Arrays) -> tuple[Executable | 
 
     def run(*arrays: Array) -> dict[Any, Array]:
         found = iter(operation(*arrays))
-        return {key: x and next(found) for key, x in operation.trace.results.items()}
+        return {key: next(found) if x else None for key, x in operation.trace.results.items()}
 
     return None if operation.trace.obstacles else run, True
 
@@ -42,7 +42,7 @@ def explained(backend: Backend, work: Work, arrays: Arrays) -> tuple[Trace, Any,
     if others:
         return trace, None, ["the arrays are sharded; within shard_map, each part is fused"]
     engine, reason = kernels.engine_for(trace, first.platform.replace("gpu", "cuda"))
-    return trace, engine, [reason] * bool(reason)
+    return trace, engine, [reason] if reason else []
 
 
 def _operation(backend: Backend, work: Work, arrays: Arrays) -> Scores:

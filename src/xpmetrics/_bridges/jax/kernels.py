@@ -74,14 +74,19 @@ def _custom_call(trace: Trace, program: KernelProgram, *arrays: Array) -> list[A
 
 
 def at_once(trace: Trace) -> Function | None:
-    """The function takes and gives NumPy arrays."""
+    """The kernels as a function of NumPy arrays, which must have the trace's dtypes."""
     engine = compiled_engine()
     if not (program := engine and trace.lowered(engine)[0]):
         return None
     run = executable(trace, program, NUMPY)
 
     def results(*views: Array) -> list[Array]:
-        found = run(*views).items()
-        return [x.view("uint32") if key == SAVED else x for key, x in found if x is not None]
+        found = {key: x for key, x in run(*views).items() if x is not None}
+        for key, x in found.items():
+            if key == SAVED:
+                found[key] = x.view("uint32")
+            elif any(x is view for view in views):  # It would keep its JAX array alive.
+                found[key] = x.copy()
+        return [*found.values()]
 
     return results

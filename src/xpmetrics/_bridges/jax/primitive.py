@@ -62,7 +62,10 @@ class Operation:
 
 
 def varying_alike(arrays: Sequence[Array]) -> Sequence[Array]:
-    """In shard_map, an argument's cotangent is summed over the devices where it is made to vary."""
+    """The arrays, each made to vary over every axis of a `shard_map` that any of them does.
+
+    JAX then sums an argument's cotangent over the devices that shared it.
+    """
     varying = [*map(manual_axes, arrays)]
     if not (every := frozenset().union(*varying)):
         return arrays
@@ -86,16 +89,22 @@ def vmap(function: Function, are_stacked: Flags) -> Function:
     return jax.vmap(function, tuple([0 if each else None for each in are_stacked]))
 
 
+def _dtype(value: Any) -> Any:
+    return (value if isinstance(value, jax.Array) else jax.typeof(value)).dtype
+
+
 def _run(*arrays: Array, operation: Operation) -> Sequence[Array]:
     """Arrays on one CPU device are read where they lie, so that a new shape compiles nothing."""
     placed = [x for x in arrays if isinstance(x, jax.Array)]
     devices: set[Any] = set().union(*[x.sharding.device_set for x in placed])
     if len(devices) == 1 and (device := devices.pop()).platform == "cpu" and operation.at_once:
-        found = operation.at_once(*[np.asarray(x, order="C") for x in arrays])
+        # The kernels were made for JAX's dtypes, which a Python number does not yet have.
+        views = [np.asarray(x, _dtype(x), order="C") for x in arrays]
+        found = operation.at_once(*views)
         device = device if any(x.committed for x in placed) else None
-        if any(x.ndim for x in found):
-            return jax.device_put(found, device)  # type: ignore[no-any-return]
         with jax.disable_jit(False), jax.transfer_guard_host_to_device("allow"):
+            if any(x.ndim for x in found):
+                return jax.device_put(found, device)  # type: ignore[no-any-return]
             return _mover(device)(*found)
     with jax.disable_jit(False):
         return operation.jitted(*arrays)
@@ -103,7 +112,7 @@ def _run(*arrays: Array, operation: Operation) -> Sequence[Array]:
 
 @cache
 def _mover(device: Any) -> Function:
-    """Seven times quicker than `device_put`, but compiled for each shape."""
+    """A function that puts NumPy arrays on `device`: quicker than `device_put`, once compiled."""
     return jax.jit(
         lambda *arrays: [*arrays],
         out_shardings=device and jax.sharding.SingleDeviceSharding(device),
@@ -134,7 +143,7 @@ def _lower(platform: str, context: Any, *arrays: Any, operation: Operation) -> A
 
 
 def _is_nothing(tangent: Any) -> bool:
-    return tangent is None or type(tangent) is ad.Zero or tangent.dtype == jax.dtypes.float0
+    return tangent is None or type(tangent) is ad.Zero or _dtype(tangent) == jax.dtypes.float0
 
 
 def _jvp(arrays: Sequence[Array], tangents: Sequence[Array], operation: Operation) -> Any:
