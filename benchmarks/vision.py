@@ -289,7 +289,7 @@ def precision_recall(report, rng):
 
 
 def memory_of_pairs(report, rng):
-    """With few features, which is quicker. A block of 2,048 adds what the second row shows."""
+    """Many samples and many features in turn, since both at once take many minutes."""
     score = partial(xpm.evaluate, metrics=["kid", "precision_recall"])
     for rows, width in ((50_000, 64), (5000, 2048)):
         sets = rng.random((2, report.size(rows), width), np.float32)

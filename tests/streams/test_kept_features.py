@@ -16,7 +16,7 @@ from tests.vision.test_pairs import METRICS, assert_scores, expected_of, sets
 pytestmark = pytest.mark.needs("scipy")
 
 
-@pytest.mark.backends("numpy", "strict", "torch", "cupy", "jax")
+@pytest.mark.backends(x64=False)
 def test_the_real_set_is_seen_once_saved_and_merged(backend, rng, tmp_path):
     real, generated = sets(backend, rng, 30, 24)
     first, epoch, other = (xpm.Accumulator(METRICS) for _ in range(3))
@@ -68,6 +68,14 @@ def test_groups_in_a_stream(rng):
     assert total.compute()["kid"] == pytest.approx(expected)
     with pytest.raises(ValueError, match="one network and no groups"):
         xpm.FeatureMoments.of(total)
+
+
+@pytest.mark.backends("jax", float64=False)
+def test_a_stray_id_on_a_device_spoils_the_stream(backend, rng):
+    rows, total = backend.asarray(rng.random((4, 2))), xpm.Accumulator("kid", num_groups=1)
+    for last in (0, 1, 0):
+        total.update(rows, rows, group_ids=backend.asarray([0, 0, 0, last]))
+    backend.assert_close(total.compute()["kid"], [np.nan])
 
 
 def test_an_update_copies_no_earlier_rows_and_they_stay_float32(rng):

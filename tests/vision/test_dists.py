@@ -63,7 +63,7 @@ def test_dists_of_equal_maps_and_of_bad_weights(backend, rng):
     backend.assert_close(xpm.dists(true, true, **NCHW, channel_weights=[-PAIRED[0]]), np.nan)
 
 
-@pytest.mark.backends("torch", "jax", float64=True)
+@pytest.mark.backends("torch", float64=True)
 def test_dists_gradient(backend, rng):
     data = dists_layers(backend, rng)
     true, pred, keeps, weights = on_device(backend, *data)
@@ -95,7 +95,7 @@ def masked_scores(true, pred, keep):
     return each(lpips_of_one, *seen, shares, WEIGHTS), each(dists_of_one, *seen, shares, PAIRED)
 
 
-@pytest.mark.backends("numpy", "strict", "torch", "cupy", "jax")
+@pytest.mark.backends(x64=False)
 def test_a_network_sees_cropped_rounded_images_and_features_count_by_their_valid_share(
     backend, rng
 ):

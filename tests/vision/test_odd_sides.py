@@ -35,7 +35,7 @@ def pair(rng):
     return true, true + rng.integers(0, 56, true.shape) / 256
 
 
-@pytest.mark.backends("numpy", "strict", "torch", "cupy", "jax")
+@pytest.mark.backends(x64=False)
 def test_the_padding_is_black_and_never_masked(backend, engine, pair):
     keep = np.arange(18)[None] < 17
     score = PADDED(*(backend.asarray(x - 3) for x in pair), data_range=(-3, -2), mask=keep)

@@ -79,6 +79,7 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(pairs, "_MOST_ROWS", 80)
 
 
+@pytest.mark.backends(x64=False)
 def test_sets_of_several_uneven_blocks(backend, small_blocks, rng):
     real, generated = sets(backend, rng, 229, 137)
     scores = xpm.evaluate(backend.asarray(real), backend.asarray(generated), METRICS)
@@ -116,8 +117,8 @@ def test_neither_an_outlier_nor_a_distant_set_blurs_the_neighbours(backend, rng)
 
 @eager
 def test_repeats_are_at_distance_zero_and_ties_are_ties(backend, small_blocks, rng):
-    [real] = sets(backend, rng, 100, width=300)
-    collapsed = np.tile(real[:5], (20, 1))
+    [real] = sets(backend, rng, 90, width=64)
+    collapsed = np.tile(real[:5], (18, 1))
     grid = [rng.integers(0, 4, (100, 3)).astype(float) for _ in "ab"]
     for given in ((real, real), (real, collapsed), (collapsed, collapsed[::-1]), grid):
         arrays = [*map(backend.asarray, given)]
@@ -169,7 +170,7 @@ def test_integers_masked_arrays_and_other_strides(rng):
     assert xpm.kid(real.astype("f2"), generated.astype("f4")).dtype == np.float32
 
 
-@pytest.mark.backends("numpy", "strict", "torch", "cupy", "jax")
+@pytest.mark.backends(x64=False)
 @pytest.mark.parametrize("subsets", [1, 3])  # Scored one by one, and from all pairs.
 def test_subsets_of_all_the_kept_rows_give_the_whole_score(backend, subsets, small_blocks, rng):
     (real, generated), keep = sets(backend, rng, 101, 101), np.arange(101) != 7

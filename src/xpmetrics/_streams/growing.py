@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from .._backends import NUMPY, backend_of
+from .._inputs.gate import result_dtype
 from .._plan.plan import Plan
 from .._typing import Array, Arrays
 from .states import backend_of_state, placed
@@ -39,5 +40,7 @@ class SetAside(NamedTuple):
             chain, rows = chain
             parts += placed(plan, {key: rows}, backend_of(rows) or NUMPY, home).values()
         with home.selected():
-            whole = home.xp.concat(parts[::-1]) if len(parts) > 1 else parts[0]
+            dtype = result_dtype(home.work_name, *{home.dtype_name(part) for part in parts})
+            parts = [home.cast(part, dtype) for part in reversed(parts)]
+            whole = home.xp.concat(parts) if len(parts) > 1 else parts[0]
         return state | {key: whole}, SetAside(chains)

@@ -106,8 +106,12 @@ class PairsPass(Pass):
         return self.merge(backend, state or self.empty(backend, arrays), own)
 
     def merge(self, backend: Backend, first: Arrays, second: Arrays) -> Arrays:
-        keys = [key for key in first if key.startswith(self.prefix)]
-        return {key: backend.xp.concat([first[key], second[key]]) for key in keys}
+        merged = {}
+        for key in (key for key in first if key.startswith(self.prefix)):
+            parts = first[key], second[key]
+            dtype = result_dtype(backend.work_name, *map(backend.dtype_name, parts))
+            merged[key] = backend.xp.concat([backend.cast(part, dtype) for part in parts])
+        return merged
 
     def compute(self, backend: Backend, state: Arrays) -> list[Array]:
         xp, rows, is_sound = backend.xp, [], True

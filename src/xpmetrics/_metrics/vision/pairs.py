@@ -221,7 +221,7 @@ def swept(
         is_same = is_one and isinstance(step, int) and not step  # NumPy then does half the work.
         product = backend.matmul(rows, (rows if is_same else theirs.features(other)).mT)
         operands = ours.constants | {"product": product}
-        operands["step"] = backend.full((1, 1), 0.0 if is_one else 1.0) + step
+        operands["step"] = xp.reshape(backend.index(0 if is_one else 1) + step, (1, 1))
         operands |= {f"first {x}": ours.vector(x, index)[:, None] for x in ours.values}
         operands |= {f"second {x}": theirs.vector(x, other)[None, :] for x in theirs.values}
         found = [*terms(Batch(backend, operands, tuple(product.shape), ())).values()]
