@@ -73,7 +73,7 @@ def _content(value: Any, within: tuple[Any, ...] = ()) -> Any:
     if isinstance(value, FunctionType):
         if str(value.__module__).startswith("xpmetrics."):
             return value.__name__
-        read = map(value.__globals__.get, _global_names(value.__code__))
+        read = map(value.__globals__.get, global_names(value.__code__))
         parts: list[Any] = [value.__code__, value.__defaults__, value.__kwdefaults__]
         parts += [cell.cell_contents for cell in value.__closure__ or ()]
         parts += [each for each in read if isinstance(each, _CONSTANTS)]
@@ -92,8 +92,8 @@ def _content(value: Any, within: tuple[Any, ...] = ()) -> Any:
 
 
 @lru_cache(maxsize=1024)
-def _global_names(code: CodeType) -> list[str]:
+def global_names(code: CodeType) -> list[str]:
     """Unlike `co_names`, these leave out attributes, and take in nested functions."""
     names = [step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"]
     nested = [each for each in code.co_consts if isinstance(each, CodeType)]
-    return names + [name for each in nested for name in _global_names(each)]
+    return names + [name for each in nested for name in global_names(each)]

@@ -9,7 +9,7 @@ from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
 
-from ..._plan.identity import _global_names
+from ..._plan.identity import global_names
 
 _DEEPEST, _MOST_NAMED = 6, 1000  # Beyond these, what a network names is taken for data.
 _LOCK = threading.Lock()
@@ -69,7 +69,7 @@ def parts_of(network: Any, depth: int = 0) -> Iterator[Any]:
     elif isinstance(network, FunctionType):
         if depth and "-packages" in network.__code__.co_filename:  # A library's own caches change.
             return
-        named = [*map(network.__globals__.get, _global_names(network.__code__))]
+        named = [*map(network.__globals__.get, global_names(network.__code__))]
         named += network.__defaults__ or ()
         for cell in network.__closure__ or ():
             with suppress(ValueError):  # A variable that has no value yet.
