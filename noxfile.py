@@ -95,7 +95,7 @@ def oldest(session):
 
 @nox.session
 def networks(session):
-    """The ready networks of LPIPS and FID against their peers. It downloads VGG16, 550 MB."""
+    """The ready networks against their peers. It downloads VGG16, 550 MB."""
     skip_on_intel_macs(session)
     install(session, "test-networks", extras="fast,networks,torch")
     test(session, "torch", "tests/networks")
