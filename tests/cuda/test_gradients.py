@@ -59,3 +59,7 @@ def test_by_group(check, rng):
     source = check(loss, t, p, torch.arange(50.0).reshape(10, 5))
     assert "lookup(element" in source
     assert compiled(source, "sm_90").startswith(b"\x7fELF")
+
+
+def test_a_mean_that_is_kept_in_other_parts_than_the_hosts_raises_no_alarm(check, rng):
+    assert "NARROW = 0" in check(xpm.explained_variance, *rng.standard_normal((2, 37)))

@@ -9,7 +9,7 @@ MONTHS, ZEROS = np.arange(1, 13), np.zeros(12)
 
 
 def is_on_host(backend):
-    return backend.library in ("numpy", "torch") and not backend.gpu and backend.name != "cuda-host"
+    return backend.library in ("numpy", "torch") and not backend.gpu
 
 
 def assert_strays_show(backend, score, count):
