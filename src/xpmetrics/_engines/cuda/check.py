@@ -104,7 +104,7 @@ def _linked_like(program: KernelProgram, builder: Builder) -> list[Step]:
             next(launches)
     steps, found = [*builder.steps], []
     if Counter(x.kernel for x in steps) != Counter(x for chain in chains for x in chain):
-        return link(builder)  # Strides that tie or overlap can give a sample other axes.
+        return link(builder)  # Unusual strides can give a sample another number of axes.
     for routines in chains:
         found += launches_of([steps.pop([x.kernel for x in steps].index(x)) for x in routines])
     return found
