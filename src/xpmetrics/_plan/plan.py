@@ -13,7 +13,7 @@ from .._inputs.families.elementwise import Slices
 from .._inputs.gate import read_arrays, result_dtype, split_item, with_items
 from .._inputs.labels import labels_along
 from .._inputs.meanings import check_levels
-from .._stages.strays import count_strays, nan_if_any
+from .._stages.strays import find_strays, nan_if_any
 from .._typing import Array, ArrayLike, Arrays, Shape
 from .definition import BUILT_IN
 from .identity import described_formulas, described_metrics, digest
@@ -187,7 +187,7 @@ class Plan:
             )
         for key, count in self._num_groups if backend is not NUMPY else ():
             if key in arrays and backend_of(values[key]) in (None, NUMPY):  # They left the host.
-                count_strays(NUMPY, read_arrays({key: values[key]}, {})[1][key], count)
+                find_strays(NUMPY, read_arrays({key: values[key]}, {})[1][key], count)
         for each in self._nan_checks:
             if not backend.is_chunked:  # Chunks are checked as they are read.
                 refuse_nans(backend, backend.call(each.count_nans, arrays))
@@ -253,9 +253,9 @@ class Plan:
         Raising an error instead would have to wait for the device.
         """
         found = [
-            count_strays(backend, arrays[key], n) for key, n in self._num_groups if key in arrays
+            find_strays(backend, arrays[key], n) for key, n in self._num_groups if key in arrays
         ]
-        return partial(nan_if_any, backend, [count for count in found if count is not None])
+        return partial(nan_if_any, backend, [x for x in found if x is not None])
 
     def dtype_marker(self, backend: Backend, state: Arrays, arrays: Arrays) -> Array:
         """The value under `marker` once a batch is added: a zero in the widest result dtype yet."""

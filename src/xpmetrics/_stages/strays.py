@@ -11,7 +11,7 @@ from .._engines.memory import Placeholder
 from .._formula import symbolic as sym
 from .._formula.graph import Program
 from .._formula.reduction import Reduction, reduction_for
-from .._formula.statistics import tally
+from .._formula.statistics import largest
 from .._formula.terms import GROUP_IDS
 from .._inputs.batch import Batch
 from .._typing import Array
@@ -24,8 +24,8 @@ from .trace import Trace
 _UNLESS_STRAYS = sym.program(sym.where(sym.operand("strays") > 0, sym.nan, sym.operand("result")))
 
 
-def count_strays(backend: Backend, ids: Array, num_groups: int) -> Array | None:
-    """How many ids are too large; or None, if the host checks them or there are none."""
+def find_strays(backend: Backend, ids: Array, num_groups: int) -> Array | None:
+    """Positive if an id is too large; or None, if the host checks them or there are none."""
     if "int" not in backend.dtype_name(ids) or 0 in ids.shape:
         return None
     if (view := backend.host_view(ids)) is not None:
@@ -36,21 +36,22 @@ def count_strays(backend: Backend, ids: Array, num_groups: int) -> Array | None:
             num_groups, backend.id_limits.get(ids.buffer, num_groups)
         )
         return None
-    reduction, count = _counting(num_groups)
+    reduction, found = _finding(num_groups)
     every = Batch(backend, {GROUP_IDS: ids}, tuple(ids.shape), tuple(range(ids.ndim)))
-    return reduce(reduction, every, None, count)[1][0]
+    return reduce(reduction, every, None, found)[1][0]
 
 
 @lru_cache(maxsize=64)
-def _counting(num_groups: int) -> tuple[Reduction, Program]:
-    count = tally(num_groups <= IDS)
-    return (reduction := reduction_for([count])), reduction.finalize([count])
+def _finding(num_groups: int) -> tuple[Reduction, Program]:
+    # Under torch.compile, a long sum needs another graph than a short one.
+    found = largest(sym.where(num_groups <= IDS, 1, 0))
+    return (reduction := reduction_for([found])), reduction.finalize([found])
 
 
-def nan_if_any(backend: Backend, counts: Sequence[Array], result: Array) -> Array:
-    """A score or a state, made NaN if any of the `counts` of strays is not zero."""
-    for count in counts:
-        operands = {"result": result, "strays": count[(*[None] * result.ndim, ...)]}
+def nan_if_any(backend: Backend, strays: Sequence[Array], result: Array) -> Array:
+    """A score or a state, made NaN if any result of `find_strays` is positive."""
+    for found in strays:
+        operands = {"result": result, "strays": found[(*[None] * result.ndim, ...)]}
         [result] = apply(_NanIfStrays(), Batch(backend, operands, tuple(result.shape), ()))
     return result
 
