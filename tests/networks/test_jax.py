@@ -36,7 +36,8 @@ def test_grey_bytes_on_the_host_and_in_a_stream(alex_file, pair):
     true, pred = ((255 * x[0, 0]).byte().numpy() for x in pair)
     expected = pytest.approx(xpm.lpips(true, pred, features=theirs), rel=2e-5)
     assert xpm.lpips(true, pred, features=ours) == expected
-    suite, images = xpm.Suite("lpips", features=ours), (jnp.asarray(true), jnp.asarray(pred))
+    suite = xpm.Suite("lpips", features=ours, layout="HW")
+    images = jnp.asarray(true), jnp.asarray(pred)
     assert suite.compute(jax.jit(suite.update)(suite.init(*images), *images))["lpips"] == expected
     with pytest.raises(ValueError, match="sides of at least 31"):
         xpm.lpips(true[:30], pred[:30], features=ours)

@@ -192,24 +192,24 @@ def _halved(pixels: Program, planes: Batch, pads_odd: bool) -> Batch:
     An odd side loses its last row or column, or with `pads_odd` gains a black one before its first.
     A mean is masked if any of its pixels is.
     """
-    backend, space = planes.backend, planes.reduced
-
-    def pooled(cuts: list[list[slice]]) -> Arrays:
-        """The cells whose pixels lie at these cuts along the first axes of space."""
-        if len(cuts) == len(space):
-            return _cells(pixels, planes, cuts)
-        axis = space[len(cuts)]
-        length = planes.shape[axis]
-        first = length % 2 * pads_odd
-        pairs = [slice(first + x, first + length - length % 2, 2) for x in range(2)]
-        found = pooled([*cuts, pairs])
-        for name, edge in pooled([*cuts, [slice(1)]]).items() if first else ():
-            if found[name].shape[axis] == length // 2:  # Unless it is a mask that broadcasts.
-                found[name] = backend.xp.concat([edge, found[name]], axis=axis)
-        return found
-
-    operands = pooled([])
+    operands = _pooled(pixels, planes, pads_odd, [])
     return planes._replace(operands=operands, shape=tuple(operands["y_true"].shape))
+
+
+def _pooled(pixels: Program, planes: Batch, pads_odd: bool, cuts: list[list[slice]]) -> Arrays:
+    """The cells whose pixels lie at these cuts along the first axes of space."""
+    if len(cuts) == len(planes.reduced):
+        return _cells(pixels, planes, cuts)
+    axis = planes.reduced[len(cuts)]
+    length = planes.shape[axis]
+    first = length % 2 * pads_odd
+    pairs = [slice(first + x, first + length - length % 2, 2) for x in range(2)]
+    found = _pooled(pixels, planes, pads_odd, [*cuts, pairs])
+    edges = _pooled(pixels, planes, pads_odd, [*cuts, [slice(1)]]) if first else {}
+    for name, edge in edges.items():
+        if found[name].shape[axis] == length // 2:  # Unless it is a mask that broadcasts.
+            found[name] = planes.backend.xp.concat([edge, found[name]], axis=axis)
+    return found
 
 
 def _cells(pixels: Program, planes: Batch, cuts: list[list[slice]]) -> Arrays:

@@ -96,11 +96,11 @@ class Blocks:
 
         def measure(index: Any) -> Arrays:
             features = self.features(index)
-            along, shift = xp.unstack(backend.matmul(features, xp.concat([origin, gap]).mT), axis=1)
+            products = backend.matmul(features, xp.concat([origin, gap]).mT)
             return {
                 "squares": backend.sum(features * features, 1),
-                "along": along + backend.sum(origin * gap, 2),
-                "shift": shift + backend.sum(gap * gap, 2) / 2,
+                "along": products[:, 0] + backend.sum(origin * gap, 2),
+                "shift": products[:, 1] + backend.sum(gap * gap, 2) / 2,
             }
 
         found = backend.stacked(measure, self.count, 0)
