@@ -224,7 +224,7 @@ def test_gradients(backend, rng):
 def test_no_matrix_of_all_pairs_is_held(monkeypatch, rng):
     monkeypatch.setattr(pairs, "_MOST_ROWS", 200)
     real, generated = rng.standard_normal((2, 2000, 4))
-    xpm.evaluate(real[:9], generated[:9], METRICS)
+    xpm.evaluate(real, generated, METRICS)  # A first call loads a compiler or tunes the allocator.
     assert peak_bytes(lambda: xpm.evaluate(real, generated, METRICS)) < 8 * 2000**2 / 5
 
 
