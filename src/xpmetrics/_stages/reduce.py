@@ -120,6 +120,8 @@ class Reduce(Stage):
         operands = {name: batch.operands[name] for name in terms.operands}
         state = blocks.reduce(terms, batch.reading(operands))
         scores = run_on(backend, self.finalize, state=state) if self.finalize else []
+        # A slope that is kept for a backward pass can be a constant.
+        scores = [backend.full(batch.state_shape, x) if type(x) is float else x for x in scores]
         state = state if initial is None else merge(backend, self.reduction, initial, state)
         return [state] * gives_state + [*map(backend.cast, scores, self.dtypes)]
 
